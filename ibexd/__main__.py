@@ -1,0 +1,3 @@
+from ibexd.cli.main import main
+
+main()

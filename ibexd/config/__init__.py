@@ -1,0 +1,1 @@
+"""Configuration files: their typed tables, and how they become running agents."""
