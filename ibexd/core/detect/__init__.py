@@ -1,0 +1,1 @@
+"""Finding matches in a text that arrives in pieces."""

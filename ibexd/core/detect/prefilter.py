@@ -1,0 +1,166 @@
+"""Says, in one linear pass, which rules are worth running on a text, and from where.
+
+A rule's *sketch* is an RE2 pattern that matches wherever the rule matches, and wherever the rule
+is still under way at the end of the text. It may match more, never less. Sketches read a *probe*:
+the text with one byte a code point, so that offsets are the same in both.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from itertools import groupby
+
+import re2
+
+from ibexd.core.detect.syntax import (
+    ASCII,
+    Atomic,
+    Chain,
+    Char,
+    Choice,
+    Look,
+    Node,
+    Repeat,
+    shortest,
+)
+
+SEPARATOR = "\0"
+"""Texts joined by this can be probed at once: it passes for the start of a text."""
+
+_NOT_ASCII = ord("?")
+_NOTHING = r"\xff"  # no probe holds this byte
+_MOST_COPIES = 1000  # RE2's limit on the product of nested counts
+
+_OPTIONS = re2.Options()
+_OPTIONS.encoding = re2.Options.Encoding.LATIN1
+_OPTIONS.never_capture = True
+_OPTIONS.log_errors = False
+_OPTIONS.max_mem = 32 << 20  # a ceiling on the cache of automaton states, which grows on demand
+
+
+def probe(text: str) -> bytes:
+    return text.encode("ascii", "replace")
+
+
+class Prefilter:
+    """The sketches of many rules, run as one automaton."""
+
+    def __init__(self, sketches: Sequence[str]) -> None:
+        self._everything = list(range(len(sketches)))
+        self._set = re2.Set.SearchSet(_OPTIONS)
+        for pattern in sketches:
+            self._set.Add(pattern.encode())
+        # RE2 reports running out of memory as "no match". This pattern tells the two apart.
+        self._alive = self._set.Add(rb"\z")
+        self._set.Compile()
+
+    def candidates(self, probe: bytes) -> list[int]:
+        """The positions of the sketches that match, in no particular order."""
+        found: list[int] | None = self._set.Match(probe)
+        if not found or self._alive not in found:
+            return self._everything
+        found.remove(self._alive)
+        return found
+
+
+class Locator:
+    """One sketch, for skipping to where its rule could start."""
+
+    def __init__(self, sketch: str) -> None:
+        # Lazy repeats: only the start matters, so stop at the first end.
+        self._search = re2.compile(f"(?U){sketch}".encode(), _OPTIONS).search
+
+    def next(self, probe: bytes, position: int) -> int | None:
+        found = self._search(probe, position)
+        return found.start() if found else None
+
+
+def sketch(tree: Node, *, unfinished: bool) -> str:
+    """With `unfinished`, the sketch also matches where the text ends inside the rule."""
+    parts = tree.parts if isinstance(tree, Chain) else (tree,)
+    if len(parts) == 1 and isinstance(parts[0], Choice):
+        options = (sketch(option, unfinished=unfinished) for option in parts[0].options)
+        return f"(?:{'|'.join(options)})"
+    body = _begun(tree, _MOST_COPIES) if unfinished else _loose(tree, _MOST_COPIES, "")
+    return _lead(parts) + body
+
+
+def _lead(parts: Sequence[Node]) -> str:
+    """RE2 has no lookbehind, so consume what the most telling leading one asks for."""
+    looks = []
+    for part in parts:
+        if not isinstance(part, Look):
+            break
+        if part.behind:
+            looks.append(part)
+    for look in looks:
+        if not look.negated:
+            return sketch(look.body, unfinished=False)
+    for look in looks:
+        if isinstance(look.body, Char):
+            return f"(?:\\A|{_class(ASCII - look.body.ascii | {ord(SEPARATOR)}, True)})"
+    return ""
+
+
+def _loose(node: Node, copies: int, escape: str) -> str:
+    """The node without its lookarounds. `escape` is what may stand in for any character."""
+    match node:
+        case Char():
+            members = _class(node.ascii, node.beyond_ascii)
+            return f"(?:{members}|{escape})" if escape else members
+        case Chain():
+            return "".join([_loose(part, copies, escape) for part in node.parts])
+        case Choice():
+            return f"(?:{'|'.join([_loose(option, copies, escape) for option in node.options])})"
+        case Atomic():
+            return _loose(node.body, copies, escape)
+        case Look():
+            return ""
+        case Repeat(body=Char() as char):
+            members = _class(char.ascii, char.beyond_ascii)
+            counted = members + _count(node, min(copies, 64))[0]
+            return f"(?:{counted}|{members}*{escape})" if escape and node.least else counted
+        case Repeat():
+            count, used = _count(node, min(copies, 20))
+            return f"(?:{_loose(node.body, copies // used, escape)}){count}"
+
+
+def _count(node: Repeat, limit: int) -> tuple[str, int]:
+    """A quantifier of at most `limit` copies that allows all that the node's does."""
+    if node.most is not None and node.most <= limit:
+        return f"{{{node.least},{node.most}}}", max(1, node.most)
+    least = min(node.least, limit // 2)
+    return f"{{{least},}}", max(1, least)
+
+
+def _begun(node: Node, copies: int) -> str:
+    """The node, or any beginning of it that reaches the end of the text; one character at least."""
+    match node:
+        case Char():
+            return _class(node.ascii, node.beyond_ascii)
+        case Chain(parts=(first, *others)):
+            rest = Chain(tuple(others))
+            if isinstance(first, Look):
+                return _begun(rest, copies)
+            begun = _begun(first, copies) + _loose(rest, copies, r"\z")
+            return begun if shortest(first) else f"(?:{begun}|{_begun(rest, copies)})"
+        case Choice():
+            return f"(?:{'|'.join([_begun(option, copies) for option in node.options])})"
+        case Atomic():
+            return _begun(node.body, copies)
+        case Chain() | Look() | Repeat(most=0):
+            return _NOTHING
+        case Repeat():
+            most = None if node.most is None else node.most - 1
+            again = Repeat(node.body, max(0, node.least - 1), most)
+            return _begun(node.body, copies) + _loose(again, copies, r"\z")
+
+
+@cache
+def _class(codes: frozenset[int], beyond_ascii: bool) -> str:
+    members = sorted(codes | {_NOT_ASCII} if beyond_ascii else codes)
+    runs = [
+        [code for _, code in run]
+        for _, run in groupby(enumerate(members), lambda pair: pair[1] - pair[0])
+    ]
+    ranges = "".join(f"\\x{run[0]:02x}-\\x{run[-1]:02x}" for run in runs)
+    return f"[{ranges}]" if ranges else _NOTHING

@@ -1,0 +1,301 @@
+"""A rule's pattern as a small tree, from which its matchers and its prefilter are all derived.
+
+Only what can be streamed exactly has a node, so parsing is also the check. Anchors and word
+boundaries become lookarounds: `regex` reports that it ran out of text only where it tried to read
+a character.
+"""
+
+import re
+import warnings
+from dataclasses import dataclass
+from functools import cache
+from re import _parser  # type: ignore[attr-defined]  # the only parser for Python's own syntax
+from typing import Any, Literal
+
+import regex
+
+MAX_LOOKBEHIND_RUNES = 256
+ASCII = frozenset(range(128))
+
+
+class PatternError(ValueError):
+    """The pattern is malformed, or cannot be streamed exactly."""
+
+
+@dataclass(frozen=True, slots=True)
+class Char:
+    """Any one character of a set."""
+
+    source: str
+    ascii: frozenset[int]
+    beyond_ascii: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Chain:
+    parts: tuple["Node", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    options: tuple["Node", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Repeat:
+    body: "Node"
+    least: int
+    most: int | None
+    mode: Literal["", "?", "+"] = ""  # greedy, lazy, possessive
+
+
+@dataclass(frozen=True, slots=True)
+class Atomic:
+    body: "Node"
+
+
+@dataclass(frozen=True, slots=True)
+class Look:
+    body: "Node"
+    behind: bool
+    negated: bool
+
+
+Node = Char | Chain | Choice | Repeat | Atomic | Look
+
+
+def source(node: Node) -> str:
+    """The node in the syntax of `regex`."""
+    match node:
+        case Char():
+            return node.source
+        case Chain():
+            return "".join(map(source, node.parts))
+        case Choice():
+            return f"(?:{'|'.join(map(source, node.options))})"
+        case Repeat():
+            most = "" if node.most is None else node.most
+            body = source(node.body)
+            if not isinstance(node.body, Char):
+                # `regex` peeks at a repeated group's first character, and at the end of the text
+                # goes on without saying that it ran out. It does not peek into a lookahead.
+                body = rf"(?>(?=[\s\S])|){body}"
+            return f"(?:{body}){{{node.least},{most}}}{node.mode}"
+        case Atomic():
+            return f"(?>{source(node.body)})"
+        case Look():
+            return f"(?{'<' * node.behind}{'!' if node.negated else '='}{source(node.body)})"
+
+
+def shortest(node: Node) -> int:
+    """The fewest characters that the node can consume."""
+    match node:
+        case Char():
+            return 1
+        case Chain():
+            return sum(map(shortest, node.parts))
+        case Choice():
+            return min(map(shortest, node.options))
+        case Repeat():
+            return node.least * shortest(node.body)
+        case Atomic():
+            return shortest(node.body)
+        case Look():
+            return 0
+
+
+def lookbehind(node: Node) -> int:
+    """An upper bound on how far before its start the node can read."""
+    match node:
+        case Char():
+            return 0
+        case Chain(parts) | Choice(parts):
+            return max((lookbehind(part) for part in parts if type(part) is not Char), default=0)
+        case Look(behind=True):
+            return _longest(node.body) + lookbehind(node.body)
+        case _:
+            return lookbehind(node.body)
+
+
+def _longest(node: Node) -> int:
+    match node:
+        case Char():
+            return 1
+        case Chain():
+            return sum(map(_longest, node.parts))
+        case Choice():
+            return max(map(_longest, node.options))
+        case Repeat():
+            return _longest(node.body) * (1 << 30 if node.most is None else node.most)
+        case Atomic():
+            return _longest(node.body)
+        case Look():
+            return 0
+
+
+def parse(pattern: str) -> Chain:
+    """Parse Python's `re` syntax, plus `\\p{...}` and lookbehind of varying width."""
+    reader = _Reader()
+    try:
+        with warnings.catch_warnings(action="error"):
+            parsed = _parser.parse(_ESCAPE.sub(reader.hide_property, pattern))
+        tree = reader.chain(parsed, parsed.state.flags)
+    except (re.error, regex.error, OverflowError, RecursionError) as error:
+        raise PatternError(f"bad syntax: {getattr(error, 'msg', error)}") from None
+    except Warning as warning:
+        raise PatternError(f"ambiguous syntax, escape it: {warning}") from None
+    if shortest(tree) == 0:
+        raise PatternError("it can match the empty string")
+    if lookbehind(tree) > MAX_LOOKBEHIND_RUNES:
+        raise PatternError(
+            f"it cannot be streamed: a lookbehind may reach {MAX_LOOKBEHIND_RUNES} characters back"
+            " at most"
+        )
+    return tree
+
+
+_ESCAPE = re.compile(r"\\(?:([pP]\{[^}]*\})|.)", re.DOTALL)
+_STAND_INS = 0x10FF00  # private-use code points that carry `\p{...}` through the parser
+_CATEGORIES = {
+    "CATEGORY_DIGIT": r"\d",
+    "CATEGORY_NOT_DIGIT": r"\D",
+    "CATEGORY_SPACE": r"\s",
+    "CATEGORY_NOT_SPACE": r"\S",
+    "CATEGORY_WORD": r"\w",
+    "CATEGORY_NOT_WORD": r"\W",
+}
+_REPEATS: dict[str, Literal["", "?", "+"]] = {
+    "MAX_REPEAT": "",
+    "MIN_REPEAT": "?",
+    "POSSESSIVE_REPEAT": "+",
+}
+_ALL_ASCII = "".join(map(chr, range(128)))
+
+
+def _escaped(code: int) -> str:
+    return chr(code) if chr(code).isalnum() else f"\\U{code:08x}"
+
+
+@cache
+def _ascii_class(ranges: tuple[tuple[int, int], ...], blind: bool, negated: bool) -> Char:
+    """The common case, worked out without compiling anything."""
+    codes = {code for low, high in ranges for code in range(low, high + 1)}
+    if blind:
+        codes |= {ord(chr(code).swapcase()) for code in codes}
+    members = "".join(map(_escaped, sorted(codes)))
+    if negated:
+        return Char(f"[^{members}]", ASCII - codes, True)
+    return Char(members if len(codes) == 1 else f"[{members}]", frozenset(codes), False)
+
+
+@cache
+def _any_class(members: str, flags: int) -> Char:
+    letters = "a" * bool(flags & re.ASCII) + "i" * bool(flags & re.IGNORECASE)
+    text = f"(?{letters}:[{members}])" if letters else f"[{members}]"
+    return Char(text, frozenset(map(ord, regex.findall(text, _ALL_ASCII))), True)
+
+
+_ANY = Char(r"[\s\S]", ASCII, True)
+_NEWLINE = _ascii_class(((10, 10),), False, False)
+_NOT_NEWLINE = _ascii_class(((10, 10),), False, True)
+_END = Look(_ANY, behind=False, negated=True)
+
+
+class _Reader:
+    """Turns the standard parser's output into nodes."""
+
+    def __init__(self) -> None:
+        self._properties: dict[int, str] = {}
+        self._behind = False
+
+    def hide_property(self, escape: re.Match[str]) -> str:
+        if not escape[1]:
+            return escape[0]
+        code = _STAND_INS + 2 * len(self._properties)
+        self._properties[code] = escape[0]
+        return chr(code)
+
+    def chain(self, items: Any, flags: int) -> Chain:
+        parts: list[Node] = []
+        for kind, value in items:
+            node = self._node(kind.name, value, flags)
+            parts += node.parts if type(node) is Chain else (node,)
+        return Chain(tuple(parts))
+
+    def _group(self, items: Any, flags: int) -> Node:
+        chain = self.chain(items, flags)
+        return chain.parts[0] if len(chain.parts) == 1 else chain
+
+    def _node(self, kind: str, value: Any, flags: int) -> Node:
+        match kind:
+            case "LITERAL" | "NOT_LITERAL":
+                return self._class(((value, value),), "", flags, negated=kind != "LITERAL")
+            case "IN":
+                return self._class(
+                    tuple(
+                        item if part.name == "RANGE" else (item, item)
+                        for part, item in value
+                        if part.name in ("RANGE", "LITERAL")
+                    ),
+                    "".join(
+                        _CATEGORIES[item.name] for part, item in value if part.name == "CATEGORY"
+                    ),
+                    flags,
+                    negated=value[0][0].name == "NEGATE",
+                )
+            case "ANY":
+                return _ANY if flags & re.DOTALL else _NOT_NEWLINE
+            case "BRANCH":
+                return Choice(tuple(self._group(option, flags) for option in value[1]))
+            case "SUBPATTERN":
+                _, on, off, items = value
+                return self.chain(items, (flags | on) & ~off)
+            case "ATOMIC_GROUP":
+                return Atomic(self._group(value, flags))
+            case "MAX_REPEAT" | "MIN_REPEAT" | "POSSESSIVE_REPEAT":
+                least, most, items = value
+                most = None if most is _parser.MAXREPEAT else most
+                return Repeat(self._group(items, flags), least, most, _REPEATS[kind])
+            case "ASSERT" | "ASSERT_NOT":
+                return self._look(value[1], flags, behind=value[0] < 0, negated=kind != "ASSERT")
+            case "AT":
+                return _anchor(value.name, flags)
+        raise PatternError("it cannot be streamed: backreferences and conditionals are not allowed")
+
+    def _look(self, items: Any, flags: int, *, behind: bool, negated: bool) -> Look:
+        if self._behind and not behind:
+            raise PatternError("it cannot be streamed: a lookbehind cannot hold a lookahead")
+        outer, self._behind = self._behind, behind
+        body = self._group(items, flags)
+        self._behind = outer
+        return Look(body, behind, negated)
+
+    def _class(
+        self, ranges: tuple[tuple[int, int], ...], named: str, flags: int, *, negated: bool
+    ) -> Char:
+        if not named and all(high < 128 for _, high in ranges):
+            return _ascii_class(ranges, bool(flags & _parser.SRE_FLAG_IGNORECASE), negated)
+        members = "".join(
+            self._properties.get(low) or f"{_escaped(low)}-{_escaped(high)}" for low, high in ranges
+        )
+        return _any_class("^" * negated + members + named, flags)
+
+
+def _anchor(name: str, flags: int) -> Node:
+    by_line = flags & re.MULTILINE and not name.endswith("_STRING")
+    if name.startswith("AT_BEGINNING"):
+        return Look(_NOT_NEWLINE if by_line else _ANY, behind=True, negated=True)
+    if by_line and name == "AT_END":
+        return Look(_NOT_NEWLINE, behind=False, negated=True)
+    if name == "AT_END":
+        return Look(Chain((Repeat(_NEWLINE, 0, 1), _END)), behind=False, negated=False)
+    if name == "AT_END_STRING":
+        return _END
+    word = _any_class(r"\w", flags & re.ASCII)
+    boundary = name == "AT_BOUNDARY"
+    return Choice(
+        (
+            Chain((Look(word, True, negated=False), Look(word, False, negated=boundary))),
+            Chain((Look(word, True, negated=True), Look(word, False, negated=not boundary))),
+        )
+    )

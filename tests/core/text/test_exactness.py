@@ -1,0 +1,57 @@
+"""However a text is cut, streaming gives what the oracle gives for the whole of it."""
+
+import random
+
+import regex
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from ibexd import Policy, Redactor
+from tests.support import oracle
+from tests.support.strategies import patterns, random_cut, rule_sets
+
+
+def random_texts(rng, count=20):
+    for _ in range(count):
+        # The long ones take the path that skips ahead with the prefilter.
+        yield "".join(rng.choices("aab1 é\n", k=rng.choice([3, 12, 30, 300])))
+
+
+@given(rule_sets, st.integers(), st.sampled_from([{}, {"holdback": "fixed", "holdback_runes": 5}]))
+@example({"r": r"(?:\w\w){1,3}"}, 0, {})  # `regex` alone takes a repeated group for finished
+@example({"r": r"a[\s\S]*?1"}, 0, {})
+@example({"short": "ab", "long": r"ab1\w+", "inner": "b1"}, 0, {})
+def test_what_is_sent_is_always_a_prefix_of_the_whole_redaction(rules, seed, window):
+    rng = random.Random(seed)
+    redactor = Redactor(Policy(packs=[], rules=rules, **window))
+    for text in random_texts(rng):
+        expected = oracle.redacted(text, rules)
+        sent = ""
+        for delta in random_cut(text, rng, rng.choice([1, 4, 200])):
+            sent += redactor.feed(delta)
+            assert expected.startswith(sent)
+        assert sent + redactor.flush() == expected
+
+
+@given(patterns, st.integers())
+def test_the_prefilter_never_clears_a_text_that_matches(pattern, seed):
+    policy = Policy(packs=[], rules={"r": pattern})
+    for text in random_texts(random.Random(seed)):
+        if regex.search(pattern, text):
+            assert policy.suspects(text)
+            assert policy.suspects(f"ab\0{text}\0ab")
+
+
+@given(rule_sets, st.integers())
+def test_invisible_and_full_width_characters_change_no_verdict(rules, seed):
+    rng = random.Random(seed)
+    redactor = Redactor(packs=[], rules=rules)
+    plain = str.maketrans({"ａ": "a", "\u200b": None})
+    for text in random_texts(rng, 10):
+        disguised = "".join(
+            rng.choice(["", "", "\u200b"]) + (rng.choice("aａ") if char == "a" else char)
+            for char in text
+        )
+        whole = redactor.redact(disguised)
+        assert whole.translate(plain) == oracle.redacted(text, rules)
+        assert "".join(redactor.stream(random_cut(disguised, rng, 3))) == whole
