@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from typing import Protocol
 
 from ibexd.core.detect.prefilter import SEPARATOR
-from ibexd.core.detect.stage import Match, Scan, Verdict, together
+from ibexd.core.detect.stage import Action, Match, Scan, Verdict, together
 from ibexd.core.text.arguments import ArgumentsScan
 from ibexd.core.text.edits import Edit, Edits
 from ibexd.core.text.escapes import escape
@@ -55,6 +55,9 @@ class Inspection:
             or self.policy.suspects(text)
             or (self._restorer is not None and self._restorer.suspects(text))
         )
+
+    def action_for(self, match: Match, *, in_tool_call: bool) -> Action:
+        return self.policy.action_for(match, in_tool_call=in_tool_call)
 
     def count(self, finding: tuple[str, str, str], identity: Hashable) -> None:
         """Count a finding once, however many copies of its text the reply holds."""
@@ -129,7 +132,7 @@ class Lane:
             if end <= self._restored_to:
                 return  # a rule took our own placeholder for a secret
             start = self._restored_to
-        action = self._inspection.policy.action_for(match, in_tool_call=self._in_tool_call)
+        action = self._inspection.action_for(match, in_tool_call=self._in_tool_call)
         if start >= self._rule_ends.get(rule, 0):  # else it is a growing match, counted before
             self._inspection.count((rule, self.name, action), (self._identity, rule, start))
         self._rule_ends[rule] = max(end, self._rule_ends.get(rule, 0))

@@ -1,0 +1,120 @@
+"""Reading configuration files, with errors that name the file, the key and the likely fix."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from ibexd.config.table import Table
+from ibexd.errors import ConfigError
+
+T = TypeVar("T", bound=Table)
+
+_PROBLEM = re.compile(r"(?P<what>.*?)(?: - at `\$\.?(?P<where>.*)`)?", re.DOTALL)
+
+
+def read_text(path: Path) -> str:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise ConfigError(f"{path}: this is not UTF-8 text; save it as UTF-8")
+    return text
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        hint = "; put a pattern or a Windows path in 'single quotes'" * ("'\\'" in str(error))
+        raise ConfigError(f"{path}: {error}{hint}") from None
+
+
+def read_key(
+    folder: Path, *, env: str | None = None, file: str | None = None, credential: str | None = None
+) -> str | None:
+    """A credential from the one source that is named. Files are relative to `folder`."""
+    if env is not None:
+        key, source = os.environ.get(env, ""), f"api_key_env: the environment variable {env}"
+    elif file is not None:
+        key, source = read_text(folder / file), f"api_key_file: {folder / file}"
+    elif credential is not None:
+        source = f"api_key_credential: the systemd credential '{credential}'"
+        store = os.environ.get("CREDENTIALS_DIRECTORY")
+        key = read_text(Path(store, credential)) if store else ""
+    else:
+        return None
+    key = key.strip()
+    if not key:
+        raise ConfigError(f"{source} is missing or empty")
+    if not (key.isascii() and key.isprintable()):
+        raise ConfigError(f"{source} must hold one line of plain ASCII")
+    return key
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """The end of a message about an unknown name."""
+    names = list(valid)
+    if close := difflib.get_close_matches(name, names, n=1, cutoff=0.5):
+        return f"did you mean '{close[0]}'?"
+    return f"the choices are {', '.join(names[:30])}"
+
+
+def convert(data: dict[str, Any], table: type[T], source: object) -> T:
+    """Check parsed TOML against its table. `source` names where it came from."""
+    try:
+        return msgspec.convert(data, table)
+    except msgspec.ValidationError as error:
+        problem = _PROBLEM.fullmatch(str(error))
+        assert problem is not None
+        where = problem["where"] or ""
+        what = _explain(problem["what"], inspect.type_info(table), where)
+        raise ConfigError(f"{source}: {where}{': ' * bool(where)}{what}") from None
+
+
+def _explain(what: str, root: inspect.Type, where: str) -> str:
+    expected = _type_at(root, where)
+    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", what, re.DOTALL):
+        assert isinstance(expected, inspect.StructType)
+        if homes := [home for home, name in _keys(root) if name == unknown[1]]:
+            home = f"under [{homes[0]}]" if homes[0] else "at the top, before any [table]"
+            return f"unknown key {unknown[1]!r}; it belongs {home}"
+        return f"unknown key {unknown[1]!r}; {nearest(unknown[1], _names(expected))}"
+    if missing := re.fullmatch(r"Object missing required field `(.*)`", what):
+        return f"the key '{missing[1]}' is missing"
+    if isinstance(expected, inspect.LiteralType) and (value := re.search(r"value '(.*)'", what)):
+        return f"unknown value '{value[1]}'; {nearest(value[1], map(str, expected.values))}"
+    what = what.replace(" | null", "").replace("`object`", "`table`")
+    return what.replace("Expected", "expected")
+
+
+def _names(table: inspect.StructType) -> list[str]:
+    return [field.name for field in table.fields]
+
+
+def _keys(kind: inspect.Type, path: str = "") -> Iterable[tuple[str, str]]:
+    """(table, key) of every key under plain tables."""
+    if isinstance(kind, inspect.StructType):
+        for field in kind.fields:
+            yield path, field.name
+            yield from _keys(field.type, f"{path}.{field.name}".lstrip("."))
+
+
+def _type_at(kind: inspect.Type, where: str) -> inspect.Type:
+    for step in re.findall(r"\[[^\]]*\]|\w+", where):
+        if isinstance(kind, inspect.StructType):
+            kind = kind.fields[_names(kind).index(step)].type
+        else:
+            kind = getattr(kind, "item_type", None) or getattr(kind, "value_type", kind)
+        if isinstance(kind, inspect.UnionType):
+            kind = next(part for part in kind.types if not isinstance(part, inspect.NoneType))
+    return kind

@@ -1,0 +1,177 @@
+"""Turns a configuration folder and the command line into the agents that a daemon serves."""
+
+import logging
+import ssl
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ibexd.config.agent import AgentSettings
+from ibexd.config.files import convert, read_key, read_text, read_toml
+from ibexd.config.policy import build_document_stages, build_policy
+from ibexd.config.server import DaemonSettings, ServerSettings
+from ibexd.config.table import Name
+from ibexd.core.reply.document import DocumentPlugin
+from ibexd.core.text.policy import Policy
+from ibexd.errors import ConfigError
+
+logger = logging.getLogger("ibexd")
+
+DEFAULT_AGENT = "default"
+BUILT_IN_UPSTREAMS = {
+    "openai": "https://api.openai.com",
+    "anthropic": "https://api.anthropic.com",
+    "gemini": "https://generativelanguage.googleapis.com",
+    "ollama": "http://127.0.0.1:11434",
+}
+
+
+@dataclass(frozen=True)
+class Agent:
+    """An agent with everything that its file refers to read and checked."""
+
+    name: str
+    settings: AgentSettings
+    policy: Policy
+    document_stages: tuple[DocumentPlugin, ...]
+    trusted_ca: str | None  # PEM text
+    provider_key: str | None = field(repr=False)
+    review_keys: Mapping[str, str | None] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Config:
+    settings: DaemonSettings
+    agents: Mapping[str, Agent]
+    folder: Path  # what relative file names start from
+
+    @property
+    def server(self) -> ServerSettings:
+        return self.settings.server
+
+    def require_keys(self, listener: object) -> None:
+        """Call this for a listener that is not loopback."""
+        for name, agent in self.agents.items():
+            if not agent.settings.keys_sha256:
+                raise ConfigError(
+                    f"the agent '{name}' has no keys, which only a loopback listener allows, and"
+                    f" {listener} is not one; add a key with 'ibexd key new {name}'"
+                )
+
+
+def load_config(
+    folder: Path | None = None,
+    *,
+    upstream: str | None = None,
+    server: Mapping[str, Any] | None = None,
+    with_keys: bool = True,
+) -> Config:
+    """`upstream` and `server` come from the command line, and win over the files.
+
+    Without `with_keys` no credential is read, for commands that only need the policy.
+    """
+    if folder is not None and not folder.is_dir():
+        raise ConfigError(f"{folder}: the configuration folder does not exist")
+    main_file = folder / "ibexd.toml" if folder else None
+    data = read_toml(main_file) if main_file and main_file.exists() else {}
+    settings = convert(data, DaemonSettings, main_file)
+    if server:
+        flags = convert(
+            msgspec.to_builtins(settings.server) | dict(server), ServerSettings, "flags"
+        )
+        settings = msgspec.structs.replace(settings, server=flags)
+
+    described = _describe_agents(folder, upstream)
+    base = folder or Path()
+    keys: dict[str, str | None] = dict.fromkeys(described)
+    for name, (source, agent) in described.items() if with_keys else ():
+        with _blaming(f"{source}: upstream"):
+            named = agent.upstream
+            keys[name] = read_key(
+                base,
+                env=named.api_key_env,
+                file=named.api_key_file,
+                credential=named.api_key_credential,
+            )
+
+    agents = {}
+    for name, (source, agent) in described.items():
+        with _blaming(source):
+            agents[name] = Agent(
+                name,
+                agent,
+                build_policy(agent.guard, base, filter(None, keys.values())),
+                build_document_stages(agent.guard),
+                _read_ca(base / agent.upstream.ca_file) if agent.upstream.ca_file else None,
+                keys[name],
+                {
+                    review.name: read_key(base, env=review.api_key_env, file=review.api_key_file)
+                    for review in agent.review
+                    if with_keys
+                },
+            )
+    return Config(settings, agents, base)
+
+
+def _describe_agents(
+    folder: Path | None, upstream: str | None
+) -> dict[str, tuple[object, AgentSettings]]:
+    """Each agent's settings, and where they came from."""
+    found: dict[str, tuple[object, dict[str, Any]]] = {
+        path.stem: (path, read_toml(path)) for path in (agent_files(folder) if folder else ())
+    }
+    if upstream is not None:
+        source, data = found.get(DEFAULT_AGENT, ("--upstream", {}))
+        if isinstance(table := data.setdefault("upstream", {}), dict):
+            table["url"] = upstream
+        found[DEFAULT_AGENT] = source, data
+    if not found:
+        if folder and ((folder / "agents").exists() or not (folder / "ibexd.toml").exists()):
+            raise ConfigError(f"{folder}: there is no agents/NAME.toml; 'ibexd init' writes one")
+        for name, url in BUILT_IN_UPSTREAMS.items():
+            found[name] = "built-in", {"upstream": {"url": url}}
+    return {
+        name: (source, convert(data, AgentSettings, source))
+        for name, (source, data) in found.items()
+    }
+
+
+def agent_files(folder: Path) -> Iterator[Path]:
+    try:
+        paths = sorted((folder / "agents").iterdir()) if (folder / "agents").exists() else []
+    except OSError as error:
+        raise ConfigError(f"{folder / 'agents'}: {error.strerror}") from None
+    for path in [*paths, *folder.glob("*.toml")]:
+        if path.name.startswith(".") or path == folder / "ibexd.toml":
+            continue
+        if path.parent != folder and path.suffix.lower() == ".toml":
+            try:
+                msgspec.convert(path.stem, Name)
+            except msgspec.ValidationError:
+                raise ConfigError(
+                    f"{path}: an agent's name is up to 64 letters, digits, '.', '_' and '-'"
+                ) from None
+            yield path
+        elif ".toml" in path.name:
+            logger.warning("%s is not read: agents are agents/NAME.toml", path)
+
+
+def _read_ca(path: Path) -> str:
+    pem = read_text(path).encode("ascii", "ignore").decode()  # bundles carry comments in any script
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
+    except (ssl.SSLError, ValueError):
+        raise ConfigError(f"upstream.ca_file: {path} holds no PEM certificate") from None
+    return pem
+
+
+@contextmanager
+def _blaming(source: object) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{source}: {error}") from None

@@ -1,0 +1,7 @@
+"""The `[traces]` table of `ibexd.toml`."""
+
+from ibexd.config.table import Table
+
+
+class TraceSettings(Table):
+    endpoint: str | None = None
