@@ -7,7 +7,7 @@ from msgspec import Meta
 from ibexd.config.table import Count, Table
 
 
-class LogSettings(Table):
+class LogSettings(Table, frozen=True):
     bodies: Literal["none", "response", "all"] = "response"
     max_text_bytes: Count = 1 << 20
     required: bool = False  # refuse new requests while records cannot be written

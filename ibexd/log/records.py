@@ -50,6 +50,7 @@ class RequestRecord(Struct, tag="request", tag_field="type", kw_only=True, omit_
     output_tokens: int | None = None
     findings: tuple[Finding, ...] = ()
     text_capped: bool = False
+    text_lost: bool = False  # set by the log: the disk fell behind and the text stops short
     slow_writes: int = 0  # client writes that took 50 ms or more
     skipped_stages: tuple[str, ...] = ()
     broken_seals: int = 0
@@ -66,3 +67,15 @@ class ReviewRecord(Struct, tag="review", tag_field="type", kw_only=True, omit_de
     result: Literal["pass", "flag", "error"]
     score: float | None = None
     reason: str = ""
+
+
+class LossRecord(Struct, tag="loss", tag_field="type"):
+    """Marks how many records of each type were dropped since the last such mark."""
+
+    time: datetime
+    texts: int = 0
+    requests: int = 0
+    reviews: int = 0
+
+
+Record = TextRecord | RequestRecord | ReviewRecord | LossRecord

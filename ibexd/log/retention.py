@@ -1,0 +1,24 @@
+"""Deletes the oldest segments. The indexer's next pass forgets them."""
+
+import fcntl
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from ibexd.config.log import LogSettings
+from ibexd.log.segments import list_segments
+
+
+def prune(folder: Path, settings: LogSettings) -> None:
+    segments = sorted(list_segments(folder), key=lambda segment: segment.modified)
+    excess_bytes = sum(segment.size for segment in segments) - settings.retention_bytes
+    expiry = time.time() - settings.retention_days * 86400
+    for segment in segments:
+        if excess_bytes <= 0 and segment.modified >= expiry:
+            break
+        path = folder / segment.name
+        # A writer locks the segment that it has open, and that one stays.
+        with suppress(BlockingIOError, FileNotFoundError), path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            path.unlink()
+            excess_bytes -= segment.size
