@@ -1,0 +1,1 @@
+"""Benchmarks of ibexd. `python -m bench --help` lists the gateway suites."""

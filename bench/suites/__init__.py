@@ -1,0 +1,1 @@
+"""One module a suite. Each has `trials()`, and `RUNS`: how often they are run by default."""
