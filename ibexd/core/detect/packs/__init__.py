@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from ibexd.core.detect.packs.entries import read_pack
 from ibexd.core.detect.rules import Rule
 
 PACKS = ("secrets", "pii", "contact", "network")
@@ -11,16 +12,11 @@ DEFAULT_PACKS = ("secrets", "pii", "contact")
 @cache
 def load_rules(packs: tuple[str, ...]) -> tuple[Rule, ...]:
     """The rules of these packs, in order of precedence."""
-    rules = (
-        Rule(
-            "aws-access-key",
-            r"(?<![A-Za-z0-9])AKIA(?:[A-Z0-9]{16}|[A-Z0-9]{8,15}\Z)[A-Z0-9]*",
-            pack="secrets",
-        ),
-        Rule(
-            "email",
-            r"(?<![\w.+-])[a-z0-9][a-z0-9.+-]{0,63}+@[a-z0-9-]{1,63}(?:\.[a-z]{2,63}){1,8}",
-            pack="contact",
-        ),
+    # `contact` holds every word anyway, so beside it other rules may do so at no cost.
+    words_are_held = "contact" in packs
+    return tuple(
+        entry.rule(words_are_held=words_are_held)
+        for pack in PACKS
+        if pack in packs
+        for entry in read_pack(pack)
     )
-    return tuple(rule for rule in rules if rule.pack in packs)
