@@ -47,7 +47,7 @@ def parse_arguments() -> argparse.Namespace:
         "--runs",
         type=int,
         metavar="N",
-        help="runs of each trial (default: 3, but 1 for litellm and the leaks and memory suites)",
+        help="runs of a trial (default: 3 in cost and delay, but 1 for the Python peers; else 1)",
     )
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):

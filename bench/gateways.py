@@ -32,13 +32,14 @@ class Launch:
 
 
 class Gateway:
-    """Trials that name the same instance share a process."""
+    """Trials that name the same instance share a process. A `slow` one runs once by default."""
 
     name: str
     upstream_tls = False
     redacts_bodies = True
     redacts_streams = True
     slow = False
+    deferred_s = 0.1
 
     def install(self, folder: Path) -> None:
         """Put the program in `folder`, unless it is there."""
@@ -51,6 +52,8 @@ class Ibexd(Gateway):
     """ibexd with its defaults (all default packs, the log and metrics on) but for those given."""
 
     name = "ibexd"
+    # The log writes a record up to 0.25 s after the reply, and indexes it up to 0.5 s after that.
+    deferred_s = 0.75
 
     def __init__(self, *, upstream_tls=False, force_nonstream=False, **guard) -> None:
         self.upstream_tls = upstream_tls

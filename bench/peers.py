@@ -21,6 +21,7 @@ def _run(folder: Path, *command: object) -> None:
 
 class _PythonPeer(Gateway):
     requirements: tuple[str, ...]
+    slow = True
 
     def program(self, folder: Path) -> Path:
         return folder / "venv/bin" / self.name
@@ -59,7 +60,6 @@ class LiteLLM(_PythonPeer):
 
     name = "litellm"
     requirements = ("litellm[proxy]==1.108.22", "httptools")
-    slow = True
 
     def __init__(self, *, open_key_blocks: bool = True) -> None:
         ending = rf"(?:{KEY_BLOCK_END}|\Z)" if open_key_blocks else KEY_BLOCK_END

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-QUIET_S = 0.2
+QUIET_S = 0.1
 QUIET_SHARE = 0.02
 LONGEST_WAIT_S = 5
 
@@ -36,8 +36,9 @@ class Processes:
             total += ended.children_user + ended.children_system
         return total
 
-    async def idle(self) -> None:
-        """Wait for the work that outlasts a reply, such as logging it."""
+    async def idle(self, deferred_s: float) -> None:
+        """Wait for the work that outlasts a reply, which may not start for `deferred_s`."""
+        await asyncio.sleep(deferred_s)
         for _ in range(round(LONGEST_WAIT_S / QUIET_S)):
             before = self.cpu_s()
             await asyncio.sleep(QUIET_S)

@@ -83,12 +83,12 @@ class Rig:
         warm_up: Sequence[Exchange] = (),
     ) -> Usage:
         await self.warm_up(warm_up or exchanges)
-        await self.processes.idle()
+        await self.processes.idle(self.gateway.deferred_s)
         self.processes.reset_peak()
         idle_mb, cpu_before_s = self.processes.peak_mb(), self.processes.cpu_s()
         # Streams that all tick at the same instant would let a gateway batch its work.
         calls = await self.send(exchanges, clients, ramp_s or exchanges[0].interval_s)
-        await self.processes.idle()
+        await self.processes.idle(self.gateway.deferred_s)
         cpu_us = (self.processes.cpu_s() - cpu_before_s) * 1e6
         for call in calls:
             call.verify()

@@ -1,7 +1,7 @@
 """What ibexd's features cost, each against the plainest case.
 
-APIs     the burst and crowd workloads in each API's format, and as Chat with TLS to the upstream.
-         An event is a text delta, so the copies that end a Responses stream count against it.
+APIs     burst, and crowd at half its length, in each API's format and as Chat with TLS to the
+         upstream. An event is a text delta, so the copies that end a Responses stream are extra.
 Size     kinds of text, streamed as tokens with no pause (5,000 characters) and whole (20,000), and
          a whole reply replayed as a stream (1,000); then each at ten times the size. Cost is by
          the unit of work, so a ratio above 1 means that it grows faster than the job.
@@ -31,7 +31,8 @@ from bench.workloads import (
     verify_masked,
 )
 
-RUNS = 3
+RUNS = 1
+SHORT_CROWD = dataclasses.replace(CROWD, events=100)
 STREAMED_RUNES = 5_000
 WHOLE_RUNES = 20_000
 REPLIES = 8
@@ -62,7 +63,7 @@ KINDS = {
 def trials() -> Iterator[Trial]:
     plain, tls = Ibexd(), Ibexd(upstream_tls=True)
     replaying, masking = Ibexd(force_nonstream=True), Ibexd(mask_requests=True)
-    for row, load in {"burst": BURST, "crowd": CROWD}.items():
+    for row, load in {"burst": BURST, "crowd": SHORT_CROWD}.items():
         for api in wire.APIS:
             yield Trial("APIs", row, api.name, plain, partial(api_cost, load, api))
         yield Trial("APIs", row, "Chat, TLS", tls, partial(api_cost, load, wire.CHAT))
