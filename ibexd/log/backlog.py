@@ -5,6 +5,7 @@ only when a batch is on the disk.
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 import msgspec
@@ -29,6 +30,9 @@ class Backlog:
 
     def __len__(self) -> int:
         return len(self._records) + self._taken[2]
+
+    def is_full(self) -> bool:
+        return self._text_runes >= MAX_TEXT_RUNES or self._metadata_records >= MAX_METADATA_RECORDS
 
     def put(self, record: TextRecord | RequestRecord | ReviewRecord) -> bool:
         if isinstance(record, TextRecord):
@@ -61,8 +65,11 @@ class Backlog:
         self._metadata_records -= self._taken[1]
         self._taken = (0, 0, 0)
 
+    def count_loss(self, record: Record) -> None:
+        self.losses[f"{type_name(record)}s"] += 1
+
     def _shed(self, record: Record) -> bool:
-        self.losses[type_name(record) + "s"] += 1
+        self.count_loss(record)
         return False
 
 
@@ -70,7 +77,7 @@ def type_name(record: Record) -> str:
     return str(record.__struct_config__.tag)
 
 
-def encode_into(lines: bytearray, records: list[Record]) -> list[Record]:
+def encode_into(lines: bytearray, records: Iterable[Record]) -> list[Record]:
     """Appends a line for each record, and returns those that JSON cannot hold."""
     rejected = []
     for record in records:

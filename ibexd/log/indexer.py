@@ -49,16 +49,15 @@ class Indexer:
         with index_lock(self._folder, wait=wait) as held:
             if not held:
                 return False
-            if self._settings:
-                prune(self._folder, self._settings)  # first: it may be what frees a full disk
             try:
-                return self._update(self._file.connect() or self._file.create(), deadline, progress)
+                return self._pass(self._file.connect() or self._file.create(), deadline, progress)
             except sqlite3.Error as error:
                 self._file.close()
                 if not is_damage(error):
+                    self._prune(index_bytes=0)  # it may be what frees a full disk
                     raise
                 logger.warning("log: the index is damaged (%s); rebuilding it", error)
-                return self._update(self._file.create(), deadline, progress)
+                return self._pass(self._file.create(), deadline, progress)
 
     def rebuild(self, progress: Progress | None = None) -> None:
         with index_lock(self._folder, wait=True):
@@ -66,6 +65,15 @@ class Indexer:
 
     def close(self) -> None:
         self._file.close()
+
+    def _pass(self, db: sqlite3.Connection, deadline: float, progress: Progress | None) -> bool:
+        finished = self._update(db, deadline, progress)
+        if self._prune(_bytes_in_use(db)):
+            _forget_stale(db, list_segments(self._folder))
+        return finished
+
+    def _prune(self, index_bytes: int) -> bool:
+        return self._settings is not None and prune(self._folder, self._settings, index_bytes)
 
     def _update(self, db: sqlite3.Connection, deadline: float, progress: Progress | None) -> bool:
         segments = list_segments(self._folder)
@@ -102,6 +110,15 @@ class Indexer:
             db.execute("BEGIN IMMEDIATE")
             batch.store(db)
         return batch.offset, batch.offset
+
+
+def _bytes_in_use(db: sqlite3.Connection) -> int:
+    """Not the file's size: that never falls, though its free pages are used again."""
+    (size,) = db.execute(
+        "SELECT (page_count - freelist_count) * page_size"
+        " FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+    ).fetchone()
+    return int(size)
 
 
 def _register(db: sqlite3.Connection, name: str) -> tuple[int, int, int]:

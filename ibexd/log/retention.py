@@ -1,4 +1,4 @@
-"""Deletes the oldest segments. The indexer's next pass forgets them."""
+"""Keeps the log within its age and size."""
 
 import fcntl
 import time
@@ -9,9 +9,12 @@ from ibexd.config.log import LogSettings
 from ibexd.log.segments import list_segments
 
 
-def prune(folder: Path, settings: LogSettings) -> None:
+def prune(folder: Path, settings: LogSettings, index_bytes: int) -> bool:
+    """Deletes the oldest segments, each charged its share of the index. True if any went."""
     segments = sorted(list_segments(folder), key=lambda segment: segment.modified)
-    excess_bytes = sum(segment.size for segment in segments) - settings.retention_bytes
+    total = sum(segment.size for segment in segments)
+    excess_bytes = total - settings.retention_bytes * total // max(1, total + index_bytes)
+    pruned = False
     expiry = time.time() - settings.retention_days * 86400
     for segment in segments:
         if excess_bytes <= 0 and segment.modified >= expiry:
@@ -22,3 +25,5 @@ def prune(folder: Path, settings: LogSettings) -> None:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             path.unlink()
             excess_bytes -= segment.size
+            pruned = True
+    return pruned
