@@ -40,7 +40,11 @@ def duration(ms: float | None) -> str:
 
 
 def share(part: int, whole: int) -> str:
-    return "<0.1%" if 0 < part < whole / 1000 else f"{round(100 * part / (whole or 1), 1):g}%"
+    """Never rounded to none or to all."""
+    percent = 100 * part / whole
+    if 0 < percent < 0.1:
+        return "under 0.1%"
+    return "over 99.9%" if 99.9 < percent < 100 else f"{round(percent, 1):g}%"
 
 
 def words(name: str) -> str:

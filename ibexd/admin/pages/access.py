@@ -13,6 +13,7 @@ from ibexd.admin.token import SIGN_IN_SECONDS, Credentials
 
 # Browsers read "//host" and "/\host" as another site, and drop tabs and newlines first.
 _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
+_MAX_FORM_BYTES = 16 << 10  # anyone may send one, and decoding it takes time from live streams
 
 
 def refusal(
@@ -28,6 +29,8 @@ def refusal(
 
 
 def sign_in(request: Request, site: Site) -> Response:
+    if len(request.state.body) > _MAX_FORM_BYTES:
+        return problem(request, 413, "Refused", "this is too long to be the admin token")
     given = form(request) if request.method == "POST" else request.query_params
     destination = given.get("next", "")
     if not _OWN_PAGE.fullmatch(destination):

@@ -34,7 +34,7 @@ RANGES = {
     "7d": Range("7 days", timedelta(hours=3), 56, "%b %-d"),
     "30d": Range("30 days", timedelta(hours=12), 60, "%b %-d"),
 }
-_CHARTED_RULES = 5  # more colours than this cannot be told apart
+_NAMED_RULES = 12  # about three lines of legend
 
 
 def overview(request: Request, site: Site) -> Response:
@@ -100,7 +100,7 @@ def _outcomes(buckets: list[Bucket], total: Bucket, to_list: _Link) -> Chart:
 
 def _findings(buckets: list[Bucket], total: Bucket, to_list: _Link) -> Chart:
     ranked = Counter(total.findings).most_common()
-    top, rest = dict(ranked[:_CHARTED_RULES]), dict(ranked[_CHARTED_RULES:])
+    top, rest = dict(ranked[:_NAMED_RULES]), dict(ranked[_NAMED_RULES:])
     series = [
         Series(
             rule,

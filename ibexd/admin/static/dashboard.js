@@ -1,6 +1,8 @@
 // Live updates and two shortcuts. Every page also works without this file.
 
-const REFRESH_MS = 2000;
+const SHORTEST_REST_MS = 2000;
+const LONGEST_REST_MS = 30000;
+const REST_PER_WORK = 25; // a costly page is refreshed less often, to leave the daemon to its streams
 
 function keepLive(region, liveSwitch) {
   const isOn = () => liveSwitch.ariaPressed === "true";
@@ -15,17 +17,12 @@ function keepLive(region, liveSwitch) {
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     const fresh = page.getElementById(region.id);
     if (!isWanted() || fresh.isEqualNode(region)) return;
-    const focused = region.querySelector("a:focus");
-    if (focused) {
-      const href = CSS.escape(focused.getAttribute("href"));
-      const successor = fresh.querySelector(`a[href="${href}"]`);
-      if (!successor) return; // keep the keyboard's place
-      region.replaceWith(fresh);
-      successor.focus({ preventScroll: true });
-    } else {
-      region.replaceWith(fresh);
-    }
+    const href = region.querySelector("a:focus")?.getAttribute("href");
+    const successor = href && fresh.querySelector(`a[href="${CSS.escape(href)}"]`);
+    if (href && !successor) return; // the keyboard would lose its place
+    region.replaceWith(fresh);
     region = fresh;
+    successor?.focus({ preventScroll: true });
   }
 
   function show(state) {
@@ -33,8 +30,10 @@ function keepLive(region, liveSwitch) {
   }
 
   async function poll() {
+    const start = performance.now();
     if (isWanted()) show(await refresh().then(() => "Live", () => "Offline"));
-    setTimeout(poll, REFRESH_MS);
+    const rest = (performance.now() - start) * REST_PER_WORK;
+    setTimeout(poll, Math.min(Math.max(rest, SHORTEST_REST_MS), LONGEST_REST_MS));
   }
 
   liveSwitch.addEventListener("click", () => {
@@ -43,7 +42,7 @@ function keepLive(region, liveSwitch) {
   });
   liveSwitch.hidden = false;
   show("Live");
-  setTimeout(poll, REFRESH_MS);
+  setTimeout(poll, SHORTEST_REST_MS);
 }
 
 const liveSwitch = document.getElementById("live-switch");
