@@ -57,7 +57,7 @@ def print_detail(detail: Detail) -> None:
 
 
 def print_stats(total: Bucket, storage: Storage) -> None:
-    size = f"{storage.bytes / (1 << 20):,.1f} MiB in {storage.segments:,} segments"
+    size = f"{storage.bytes / (1 << 20):,.1f} MiB"
     reviews = f"{total.reviews:,} verdicts, {total.flags:,} flags, {total.review_errors:,} errors"
     _print_fields(
         [
@@ -70,7 +70,7 @@ def print_stats(total: Bucket, storage: Storage) -> None:
             ("reviews", reviews),
             ("lost records", f"{total.lost:,}"),
             ("damaged lines", f"{storage.damaged_lines:,}"),
-            ("size", size),
+            ("segments", f"{storage.segments:,}, {size}"),
         ]
     )
 

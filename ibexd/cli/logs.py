@@ -172,8 +172,7 @@ def reindex(state_dir: Path, as_json: bool) -> None:
         views.print_json(storage)
     else:
         click.echo(
-            f"Indexed {storage.bytes:,} bytes in {storage.segments:,} segments, "
-            f"with {storage.damaged_lines:,} damaged lines."
+            f"Indexed {storage.bytes:,} bytes, with {storage.damaged_lines:,} damaged lines."
         )
 
 

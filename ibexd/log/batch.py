@@ -130,7 +130,7 @@ def _document(pieces: list[TextRecord]) -> str:
 def _free_keys(db: sqlite3.Connection, wanted: list[int]) -> list[int]:
     """For each wanted key, the first one from there on that no other request has."""
     select = "SELECT key FROM requests WHERE key IN (SELECT value FROM json_each(?))"
-    taken = {key for (key,) in fetch(db, select, (as_json(wanted),), columns=1)}
+    taken = {key for (key,) in fetch(db, select, (as_json(wanted),), columns=(int,))}
     keys = []
     for key in wanted:
         if key in taken:

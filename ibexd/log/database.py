@@ -10,14 +10,16 @@ from pathlib import Path
 from ibexd.log import schema
 
 INDEX_NAME = "index.sqlite"
-# SQLITE_ERROR is what a missing table gives.
-_DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+# SQLite gives these the same code as a mistake in a query, which must not cost the index.
+_DAMAGE_MESSAGES = ("no such ", "unsupported file format", "invalid fts5 file format", "vtable ")
 
 
 def is_damage(error: sqlite3.Error) -> bool:
     """Whether rebuilding would help, as it would not with a full disk."""
-    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT)
-    return code & 0xFF in _DAMAGE_CODES
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        return True
+    return str(error).startswith(_DAMAGE_MESSAGES)
 
 
 @contextmanager

@@ -112,7 +112,7 @@ def _search(
 ) -> list[int]:
     keys: list[int] = []
     select = "SELECT newest_text_key, segment FROM segments WHERE newest_text_key >= :since"
-    for newest, segment in sorted(fetch(db, select, values, columns=2), reverse=True):
+    for newest, segment in sorted(fetch(db, select, values, columns=(int, int)), reverse=True):
         if len(keys) == limit and newest < keys[-1]:
             break
         source = f"{words_table(segment)}(:search) AS words"
@@ -129,4 +129,4 @@ def _page_of(key: str, source: str, tests: list[str], distinct: str = "") -> str
 
 
 def _newest(db: sqlite3.Connection, select: str, values: dict[str, object]) -> list[int]:
-    return sorted((key for (key,) in fetch(db, select, values, columns=1)), reverse=True)
+    return sorted((key for (key,) in fetch(db, select, values, columns=(int,))), reverse=True)

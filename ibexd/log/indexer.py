@@ -134,7 +134,7 @@ def _forget_stale(
     sizes = {segment.name: segment.size for segment in segments}
     known = {}
     select = "SELECT name, segment, indexed_bytes, seen_bytes FROM segments"
-    for name, number, indexed, seen in fetch(db, select, (), columns=4):
+    for name, number, indexed, seen in fetch(db, select, (), columns=(str, int, int, int)):
         if sizes.get(name, -1) < indexed:
             _forget(db, number)
         else:

@@ -16,7 +16,7 @@ from ibexd.log.filters import Filter, cursor_after, find_keys, parse_time
 from ibexd.log.records import Record, RequestRecord, ReviewRecord
 from ibexd.log.schema import create_tables
 from ibexd.log.segments import list_segments, log_folder, read_places
-from ibexd.log.sql import as_json, fetch
+from ibexd.log.sql import PLACE_TYPES, as_json, fetch
 from ibexd.log.texts import Text, join_lanes, read_pieces
 from ibexd.log.totals import Bucket, read_series, read_total
 
@@ -107,14 +107,16 @@ class LogReader:
             next_cursor = cursor_after(keys[limit - 1]) if len(keys) > limit else None
             return Page(self._entries(db, keys[:limit]), next_cursor)
 
-    def due_reviews(self, *, limit: int = 100, agent: str | None = None) -> list[DueReview]:
+    def due_reviews(
+        self, *, limit: int = 100, agent: str | None = None, name: str | None = None
+    ) -> list[DueReview]:
         """The oldest first. Any verdict settles a review, an error too."""
         select = """
             SELECT key, id, agent, name FROM due_reviews
-            WHERE ?1 IS NULL OR agent = ?1 ORDER BY key LIMIT ?2
+            WHERE (?1 IS NULL OR agent = ?1) AND (?2 IS NULL OR name = ?2) ORDER BY key LIMIT ?3
         """
         with self._snapshot() as db:
-            rows = fetch(db, select, (agent, limit), columns=4)
+            rows = fetch(db, select, (agent, name, limit), columns=(int, str, str, str))
         return [
             DueReview(id, agent, name, datetime.fromtimestamp(key / 1e6, UTC))
             for key, id, agent, name in sorted(rows)
@@ -146,7 +148,12 @@ class LogReader:
 
     def storage(self) -> Storage:
         with self._snapshot() as db:
-            rows = fetch(db, "SELECT name, seen_bytes, damaged_lines FROM segments", (), columns=3)
+            rows = fetch(
+                db,
+                "SELECT name, seen_bytes, damaged_lines FROM segments",
+                (),
+                columns=(str, int, int),
+            )
             segments = list_segments(self._folder)
         seen = {name: seen_bytes for name, seen_bytes, _ in rows}
         return Storage(
@@ -169,7 +176,7 @@ class LogReader:
     def _distinct(self, column: str, table: str) -> list[str]:
         select = f"SELECT DISTINCT {column} FROM {table} WHERE width = 86400 AND {column} != ''"
         with self._snapshot() as db:
-            return sorted(name for (name,) in fetch(db, select, (), columns=1))
+            return sorted(name for (name,) in fetch(db, select, (), columns=(str,)))
 
     def _entries(self, db: sqlite3.Connection, keys: list[int]) -> list[Entry]:
         def records(table: str) -> Iterator[tuple[int, Record]]:
@@ -177,7 +184,7 @@ class LogReader:
                 SELECT segments.name, offset, length, key, id FROM {table}
                 JOIN segments USING (segment) WHERE key IN (SELECT value FROM json_each(?))
             """
-            rows = sorted(fetch(db, select, (as_json(keys),), columns=5))
+            rows = sorted(fetch(db, select, (as_json(keys),), columns=(*PLACE_TYPES, int, str)))
             found = read_places(self._folder, [row[:3] for row in rows])
             for (*_, key, id), record in zip(rows, found, strict=True):
                 if isinstance(record, RequestRecord | ReviewRecord) and record.id == id:

@@ -8,7 +8,6 @@ separate so that a slow or broken index never keeps a record from the disk.
 
 import logging
 import os
-import sqlite3
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -159,7 +158,7 @@ class RequestLog:
         catch_up = partial(self._indexer.catch_up, wait=False, seconds=_INDEX_SECONDS)
         try:
             finished = await self._in_thread(catch_up)
-        except (OSError, sqlite3.Error) as error:
+        except Exception as error:  # whatever a broken index does, it must not end the proxy
             if self._index_problem != str(error):
                 self._index_problem = str(error)
                 logger.error("log: cannot update the index, and will keep trying: %s", error)

@@ -6,11 +6,22 @@ both threads far more than the row does. Rows that travel as one JSON array cost
 
 import sqlite3
 from collections.abc import Sequence
-from typing import Any
+from functools import cache
+from types import GenericAlias
+from typing import Annotated, Any
 
 import msgspec
 
 from ibexd.log.schema import TABLES
+
+_Bytes = Annotated[int, msgspec.Meta(ge=0)]
+PLACE_TYPES = (str, _Bytes, _Bytes)  # a segment's name, an offset and a length
+
+
+class DamagedRow(sqlite3.DatabaseError):
+    """Damage that SQLite cannot see, since it keeps no checksums."""
+
+    sqlite_errorcode = sqlite3.SQLITE_CORRUPT
 
 
 def as_json(value: object) -> str:
@@ -30,13 +41,26 @@ def insert_rows(db: sqlite3.Connection, table: str, rows: Sequence[object]) -> N
 
 
 def fetch(
-    db: sqlite3.Connection, select: str, values: Sequence[object] | dict[str, object], columns: int
+    db: sqlite3.Connection,
+    select: str,
+    values: Sequence[object] | dict[str, object],
+    columns: tuple[Any, ...] | int,
 ) -> list[Any]:
-    """The rows of a SELECT, in no promised order."""
-    names = ", ".join(f"c{column}" for column in range(columns))
+    """The rows of a SELECT, in no promised order. `columns` gives their types, or only a count."""
+    types = (Any,) * columns if isinstance(columns, int) else columns
+    names = ", ".join(f"c{column}" for column in range(len(types)))
     (rows,) = db.execute(
         f"WITH result ({names}) AS ({select}) "
-        f"SELECT json_group_array(json_array({names})) FROM result",
+        f"SELECT CAST(json_group_array(json_array({names})) AS BLOB) FROM result",
         values,
     ).fetchone()
-    return msgspec.json.decode(rows, type=list[Any])
+    try:
+        decoded: list[Any] = _decoder(types).decode(rows)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise DamagedRow("it holds a value that was never written") from error
+    return decoded
+
+
+@cache
+def _decoder(types: tuple[Any, ...]) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(GenericAlias(list, GenericAlias(tuple, types)))

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from ibexd.log.records import TextRecord
 from ibexd.log.segments import read_places
-from ibexd.log.sql import as_json, fetch
+from ibexd.log.sql import PLACE_TYPES, as_json, fetch
 
 
 class Text(Struct, frozen=True):
@@ -29,7 +29,7 @@ def read_pieces(db: sqlite3.Connection, folder: Path, ids: set[str]) -> list[Tex
         WHERE id IN (SELECT value FROM json_each(?))
         """,
         (as_json(ids),),
-        columns=3,
+        columns=PLACE_TYPES,
     )
     records = read_places(folder, sorted(places))
     return [

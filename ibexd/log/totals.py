@@ -156,7 +156,7 @@ def _fill(
     """Sums the stored buckets in `spans` into `buckets`, which are `step` seconds apart."""
     values = (as_json(spans), min(buckets, default=0), step, agent)
 
-    def select(table: str, columns: list[str], groups: str) -> list[Any]:
+    def select(table: str, columns: dict[str, type], groups: str) -> list[Any]:
         return fetch(
             db,
             f"""
@@ -166,12 +166,12 @@ def _fill(
             WHERE ?4 IS NULL OR agent = ?4 GROUP BY {groups}
             """,
             values,
-            columns=1 + len(columns),
+            columns=(int, *columns.values()),
         )
 
-    for start, *row in select("totals", [f"total({name})" for name in SUMS], "1"):
+    for start, *row in select("totals", {f"total({name})": float for name in SUMS}, "1"):
         _set_sums(buckets[start], dict(zip(SUMS, row, strict=True)))
-    for start, rule, count in select("rule_totals", ["rule", "sum(findings)"], "1, 2"):
+    for start, rule, count in select("rule_totals", {"rule": str, "sum(findings)": int}, "1, 2"):
         buckets[start].findings[rule] = count
 
 

@@ -87,7 +87,7 @@ def test_odd_values_from_clients_and_upstreams_do_not_stop_indexing(tmp_path, re
 
 
 def run_sql(path, statement):
-    with closing(sqlite3.connect(path)) as db:
+    with closing(sqlite3.connect(path)) as db, db:
         db.execute(statement)
 
 
@@ -100,8 +100,9 @@ def run_sql(path, statement):
         lambda path: os.truncate(path, 10_000),
         lambda path: run_sql(path, "DROP TABLE segments"),
         lambda path: run_sql(path, "PRAGMA user_version = 99"),
+        lambda path: run_sql(path, "UPDATE segments SET indexed_bytes = 'x'"),
     ],
-    ids=["deleted", "emptied", "overwritten", "cut", "table dropped", "other version"],
+    ids=["deleted", "emptied", "overwritten", "cut", "table dropped", "other version", "bad value"],
 )
 def test_a_damaged_index_is_rebuilt(tmp_path, reader, damage):
     write_log(tmp_path, reply("hello"))

@@ -155,6 +155,7 @@ def test_a_review_is_due_until_it_has_a_verdict(tmp_path, reader):
     due = [(review.id, review.name, review.time) for review in reader.due_reviews()]
     assert due == [(first.id, "facts", first.time), (second.id, "tone", second.time)]
     assert reader.due_reviews(agent="other") == []
+    assert [review.id for review in reader.due_reviews(name="tone")] == [second.id]
 
 
 @pytest.mark.parametrize(
