@@ -14,6 +14,8 @@
 Messages name causes, rules and settings. They never quote the text that was scanned.
 """
 
+import os
+import traceback
 from typing import Literal
 
 Outcome = Literal["ok", "blocked", "overflow", "incomplete", "client_left", "refused", "error"]
@@ -81,3 +83,12 @@ class Overflow(RequestFailed):
 class StageFailed(RequestFailed):
     code = "stage_failed"
     retryable = False
+
+
+def summary(error: BaseException) -> str:
+    """An unexpected error for a diagnostic: its type and place, since its message may hold text."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    frames = traceback.extract_tb(error.__traceback__)
+    place = f" at {os.path.basename(frames[-1].filename)}:{frames[-1].lineno}" if frames else ""
+    return type(error).__name__ + place

@@ -7,6 +7,7 @@ from msgspec import Meta, field
 
 from ibexd.config.review import ReviewSettings
 from ibexd.config.table import Count, Name, Table
+from ibexd.config.urls import check_url
 
 MAX_BUFFER_RUNES = 1 << 20
 
@@ -25,25 +26,14 @@ class UpstreamSettings(Table):
     proxy: str | None = None
 
     def __post_init__(self) -> None:
-        _check_url("url", self.url, ("http", "https"), "https://api.openai.com")
+        check_url("url", self.url, ("http", "https"), "https://api.openai.com")
         parts = urlsplit(self.url)
         if parts.query or parts.fragment or "@" in parts.netloc:
             raise ValueError("url takes no query or credentials; name the key with api_key_env")
         if self.proxy is not None:
-            _check_url("proxy", self.proxy, ("http",), "http://proxy.example:3128")
+            check_url("proxy", self.proxy, ("http",), "http://proxy.example:3128")
         if [self.api_key_env, self.api_key_file, self.api_key_credential].count(None) < 2:
             raise ValueError("set only one of api_key_env, api_key_file and api_key_credential")
-
-
-def _check_url(key: str, url: str, schemes: tuple[str, ...], example: str) -> None:
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in schemes and parts.hostname and parts.port != 0
-        (parts.hostname or "").encode("idna")
-    except ValueError:
-        valid = False
-    if not valid or not url.isprintable() or " " in url:
-        raise ValueError(f"{key} must be a URL such as {example}")
 
 
 class RuleSettings(Table):

@@ -13,6 +13,7 @@ import msgspec
 from ibexd.config.agent import AgentSettings
 from ibexd.config.files import convert, read_key, read_text, read_toml
 from ibexd.config.policy import build_document_stages, build_policy
+from ibexd.config.review import require_logged_replies
 from ibexd.config.server import DaemonSettings, ServerSettings
 from ibexd.config.table import Name
 from ibexd.core.reply.document import DocumentPlugin
@@ -85,6 +86,10 @@ def load_config(
         )
         settings = msgspec.structs.replace(settings, server=flags)
 
+    if with_keys:
+        with _blaming(main_file):
+            settings.alerts.webhook()  # so that a missing one shows now, not at the first alert
+
     described = _describe_agents(folder, upstream)
     base = folder or Path()
     keys: dict[str, str | None] = dict.fromkeys(described)
@@ -101,6 +106,7 @@ def load_config(
     agents = {}
     for name, (source, agent) in described.items():
         with _blaming(source):
+            require_logged_replies(agent.review, settings.log)
             agents[name] = Agent(
                 name,
                 agent,

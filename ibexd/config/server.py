@@ -9,8 +9,9 @@ from ibexd.config.log import LogSettings
 from ibexd.config.review import AlertSettings
 from ibexd.config.table import Count, Seconds, Table
 from ibexd.config.traces import TraceSettings
+from ibexd.core.limits import Limits
 
-MIB = 1 << 20
+_LIMITS = Limits()
 
 
 def is_loopback(host: str) -> bool:
@@ -45,10 +46,12 @@ class ServerSettings(Table):
     tls_key_file: str | None = None
     allowed_hosts: tuple[str, ...] = ()  # besides loopback, for agents that have no keys
 
-    max_request_bytes: Count = 64 * MIB  # providers take up to 50 MB
-    max_event_bytes: Count = 32 * MIB  # one event can hold a generated image
-    max_held_bytes: Count = 64 * MIB
-    max_json_depth: Annotated[int, Meta(ge=8, le=768)] = 512  # each level is a Python frame
+    max_request_bytes: Count = _LIMITS.max_request_bytes
+    max_event_bytes: Count = _LIMITS.max_event_bytes
+    max_held_bytes: Count = _LIMITS.max_held_bytes
+    max_inflated_bytes: Count = _LIMITS.max_inflated_bytes
+    # Each level of nesting is a frame on Python's stack.
+    max_json_depth: Annotated[int, Meta(ge=8, le=768)] = _LIMITS.max_json_depth
     max_open_requests: Count = 4096
 
     connect_seconds: Seconds = 10
@@ -59,6 +62,10 @@ class ServerSettings(Table):
     stalled_client_seconds: Seconds = 60
     replay_keep_alive_seconds: Seconds = 15
     drain_seconds: Seconds = 30
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(*(getattr(self, name) for name in Limits._fields))
 
     def __post_init__(self) -> None:
         for key in ("listen", "admin_listen"):

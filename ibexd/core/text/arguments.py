@@ -11,6 +11,7 @@ from collections.abc import Callable
 from ibexd.core.detect.folding import Folded
 from ibexd.core.detect.stage import Match, Scan, Verdict
 from ibexd.core.text.escapes import Unescaping
+from ibexd.core.text.patterns import end_of
 
 KEY_CONTEXT_RUNES = 64
 
@@ -73,7 +74,7 @@ class ArgumentsScan:
     def _between_tokens(self, text: str, position: int, origin: int, matches: list[Match]) -> int:
         char = text[position]
         if char in " \t\r\n":
-            return _end_of(_GAP, text, position)
+            return end_of(_GAP, text, position)
         if char == '"':
             return self._open_string(text, position + 1, origin)
         if char in "{[" and len(self._open) < _DEEPEST:
@@ -86,7 +87,7 @@ class ArgumentsScan:
                     self._open.pop()
                 self._expects_key = char == "," and self._open[-1] == "{"
                 return position + 1
-            end = _end_of(_BARE, text, position)
+            end = end_of(_BARE, text, position)
             if end - position <= _LONGEST_SCALAR:
                 if end == len(text):
                     self._carry = text[position:]
@@ -102,7 +103,7 @@ class ArgumentsScan:
         context = "" if self._expects_key else key_context(self._key)
         if self._expects_key:
             self._key = ""
-        end = _end_of(_STRING_BODY, text, position)
+        end = end_of(_STRING_BODY, text, position)
         if text.startswith('"', end):
             body = text[position:end]
             if "\\" not in body and not self._suspects(context + body):
@@ -115,7 +116,7 @@ class ArgumentsScan:
 
     def _in_string(self, text: str, position: int, origin: int, matches: list[Match]) -> int:
         assert self._token is not None
-        end = _end_of(_STRING_BODY, text, position)
+        end = end_of(_STRING_BODY, text, position)
         self._feed_token(text[position:end], matches)
         if self._expects_key:
             self._key = (self._key + text[position:end])[-KEY_CONTEXT_RUNES:]
@@ -144,8 +145,3 @@ class ArgumentsScan:
         at = self._token_start
         self._settled = at + verdict[0]
         matches += [m._replace(start=at + m.start, end=at + m.end) for m in verdict[1]]
-
-
-def _end_of(pattern: re.Pattern[str], text: str, position: int) -> int:
-    found = pattern.match(text, position)
-    return found.end() if found else position

@@ -16,6 +16,10 @@ def escape(text: str) -> str:
     return escape_unsafe(json.dumps(text, ensure_ascii=False)[1:-1])
 
 
+def unescape(source: str) -> str:
+    return Unescaping().fold(source + " ")[:-1] if "\\" in source else source
+
+
 def escape_unsafe(source: str) -> str:
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", source)
 
@@ -24,11 +28,13 @@ class Unescaping(Folding):
     """Decodes the inside of a JSON string. A piece never ends right after a backslash."""
 
     ascii_is_folded = False
-    resized = re.compile(r"\\(?:u[0-9a-fA-F]{4}|[^u])")
+    resized = re.compile(
+        r"\\(?:u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[^u])"
+    )
 
     def replace(self, found: re.Match[str]) -> str:
         kind = found[0][1]
-        return chr(int(found[0][2:], 16)) if kind == "u" else _SHORT.get(kind, kind)
+        return str(json.loads(f'"{found[0]}"')) if kind == "u" else _SHORT.get(kind, kind)
 
     def translate(self, text: str) -> str:
         return text

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable
-from typing import Protocol
+from typing import Protocol, TypedDict, Unpack
 
 from ibexd.core.detect.prefilter import SEPARATOR
 from ibexd.core.detect.stage import Action, Match, Scan, Verdict, together
@@ -29,6 +29,13 @@ class Restorer(Protocol):
     def suspects(self, text: str) -> bool: ...
 
 
+class Traits(TypedDict, total=False):
+    identity: Hashable  # lanes that share one are copies of one text
+    context: str  # what stands before the text, such as its key
+    tool: Callable[[], str] | None  # set in a tool call: gives the tool's name
+    is_json: bool
+
+
 class Inspection:
     """One policy applied to one reply: it makes the lanes and tallies what they find."""
 
@@ -39,6 +46,9 @@ class Inspection:
         self.skipped_stages: set[str] = set()
         self._restorer = restorer
         self._counted: set[Hashable] = set()
+
+    def lane(self, name: str, **traits: Unpack[Traits]) -> "Lane":
+        return Lane(self, name, **traits)
 
     def scan(self, context: str = "", tool: Callable[[], str] | None = None) -> Scan:
         scans = self.policy.scans(context)
@@ -74,31 +84,22 @@ class Lane:
     are for the log, which must hide flagged matches too and keep restored ones hidden.
     """
 
-    def __init__(
-        self,
-        inspection: Inspection,
-        name: str,
-        *,
-        identity: Hashable = None,
-        context: str = "",
-        tool: Callable[[], str] | None = None,
-        is_json: bool = False,
-    ) -> None:
-        """Lanes with one `identity` are copies of one text. `tool` is set in a tool call."""
+    def __init__(self, inspection: Inspection, name: str, **traits: Unpack[Traits]) -> None:
+        tool = traits.get("tool")
         self.name = name
         self.length = 0
         self.settled = 0
         self.edits = Edits()
         self.masks = Edits()
         self._inspection = inspection
-        self._identity = identity
+        self._identity = traits.get("identity")
         self._in_tool_call = tool is not None
         self._arguments = (
             ArgumentsScan(lambda context: inspection.scan(context, tool), inspection.suspects)
-            if is_json
+            if traits.get("is_json")
             else None
         )
-        self._scan = self._arguments or inspection.scan(context, tool)
+        self._scan = self._arguments or inspection.scan(traits.get("context", ""), tool)
         self._waiting: list[Match] = []  # found by one scan, where another has not settled yet
         self._rule_ends: dict[str, int] = {}
         self._restored_to = 0

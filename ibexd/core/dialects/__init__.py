@@ -1,0 +1,1 @@
+"""Each API as a declaration: where its text, copies, offsets and opaque fields stand."""

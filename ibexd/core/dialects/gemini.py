@@ -1,0 +1,119 @@
+"""Gemini and Vertex, bare or in the Code Assist wrapper. An event is a reply with only new text."""
+
+from ibexd.core.dialects.dialect import Dialect, Json, describe
+from ibexd.core.dialects.roles import (
+    ERROR,
+    FINISH,
+    MODEL,
+    TERMINAL,
+    TOOL_NAME,
+    Offset,
+    Quote,
+    Signature,
+    Text,
+    Tokens,
+    arguments,
+    usage,
+)
+from ibexd.core.dialects.shape import ANY, OPAQUE, WORD, Depends, Each, Object, Shape, named
+from ibexd.errors import RequestFailed
+
+
+def _partial_argument(*, closes: bool) -> Object:
+    fields = {
+        "stringValue": Text("argument", tool=True, closes=closes),
+        "numberValue": arguments("whole", "argument"),
+        **named(ANY, "jsonPath willContinue"),
+    }
+    return Object(fields, scope=("jsonPath",))
+
+
+_CONTINUED, _LAST = _partial_argument(closes=False), _partial_argument(closes=True)
+_CALL = Object(
+    {
+        "id": OPAQUE,
+        "name": TOOL_NAME,
+        "args": arguments("whole"),
+        "partialArgs": Each(
+            Depends(lambda part: _CONTINUED if part.get("willContinue") else _LAST)
+        ),
+    }
+)
+_PART: dict[str, Shape] = {
+    "thought": ANY,
+    "thoughtSignature": Signature(),
+    "functionCall": _CALL,
+    "toolCall": _CALL,
+    "executableCode": Object(
+        {"id": OPAQUE, "language": WORD, "code": Text("code", "whole", tool=True)}
+    ),
+    "codeExecutionResult": Object({"id": OPAQUE, "outcome": WORD, "output": ANY}),
+    "inlineData": Object({"data": OPAQUE, "mimeType": ANY}),
+    "audioTranscription": Object({"text": Text("transcript"), "words": Tokens("[]")}),
+}
+_THOUGHT = Object(_PART | {"text": Text("thinking", signed="thinking")})
+_SAID = Object(_PART | {"text": Text("text", signed="text", is_cited=True)})
+_CITATIONS = Each(
+    Object(
+        {
+            "startIndex": Offset("text", "start", "bytes"),
+            "endIndex": Offset("text", "end", "bytes"),
+        }
+    )
+)
+_CANDIDATE = Object(
+    {
+        "index": ANY,
+        "content": Object(
+            {
+                "role": WORD,
+                "parts": Each(Depends(lambda part: _THOUGHT if part.get("thought") else _SAID)),
+            }
+        ),
+        "finishReason": FINISH,
+        "safetyRatings": WORD,
+        "logprobsResult": Tokens("{}"),
+        "citationMetadata": Object(named(_CITATIONS, "citations citationSources")),
+        "groundingMetadata": Object(
+            {"groundingSupports": Each(Object({"segment": Quote("text")}))}
+        ),
+    },
+    scope=("index",),
+    by_position=True,
+)
+_FIELDS: dict[str, Shape] = {
+    "candidates": Each(_CANDIDATE),
+    "modelVersion": MODEL,
+    "usageMetadata": usage("promptTokenCount", "candidatesTokenCount"),
+    "promptFeedback": Object({"blockReason": TERMINAL, "safetyRatings": WORD}),
+    "error": ERROR,
+    **named(OPAQUE, "responseId createTime continuationToken traceId"),
+}
+_REPLY = Object(_FIELDS | {"response": Object(_FIELDS)})
+
+_STATUSES = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    422: "FAILED_PRECONDITION",
+    429: "RESOURCE_EXHAUSTED",
+    504: "DEADLINE_EXCEEDED",
+}
+
+
+def _error(failure: RequestFailed) -> Json:
+    general = "INVALID_ARGUMENT" if failure.status < 500 else "UNAVAILABLE"
+    status = _STATUSES.get(failure.status, general)
+    return {"error": {"code": failure.status, "message": describe(failure), "status": status}}
+
+
+GEMINI = Dialect(
+    name="gemini",
+    event=_REPLY,
+    document=_REPLY,
+    framing="bare sse",
+    choice_steps=1,
+    stream_switch="path",
+    error=_error,
+    replay=lambda reply, request: (reply,),
+)

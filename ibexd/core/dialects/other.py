@@ -1,0 +1,71 @@
+"""Every other route: whole values, but for the replies and messages stored in its body."""
+
+from typing import Any
+
+from ibexd.core.dialects import chat, responses
+from ibexd.core.dialects.anthropic import ANTHROPIC
+from ibexd.core.dialects.dialect import Dialect
+from ibexd.core.dialects.gemini import GEMINI
+from ibexd.core.dialects.roles import ERROR, MODEL, Note, usage
+from ibexd.core.dialects.shape import OPAQUE, WORD, Reading, Scope, Shape, named
+from ibexd.core.wire.jsontext import KEY, Path
+
+_CHAT_MESSAGE = chat.message("whole")
+_ITEM = responses.item("whole")
+_ITEM_TYPES = ("message", "reasoning", "compaction", "program", "mcp_approval_request")
+
+
+def _recognise(value: dict[str, Any]) -> Shape | None:
+    kind = value.get("type")
+    if "choices" in value:
+        return chat.CHAT.document
+    if "candidates" in value:
+        return GEMINI.document
+    if value.get("object") in ("response", "response.compaction"):
+        return responses.RESPONSES.document
+    if kind == "message" and "status" not in value and "content" in value:
+        return ANTHROPIC.document
+    if kind == "tool_use" or (isinstance(kind, str) and kind.endswith(".tool_use")):
+        return _ITEM  # it names its tool and its `input` as an item does
+    if isinstance(kind, str) and (kind in _ITEM_TYPES or kind.endswith(("_call", "_call_output"))):
+        return _ITEM
+    if "tool_calls" in value or "function_call" in value:
+        return _CHAT_MESSAGE
+    return None
+
+
+class _Stored(Shape):
+    """Looks for known structures at any depth, such as in the lines of a batch's results."""
+
+    def read(self, value: Any, path: Path, scope: Scope, out: Reading) -> None:
+        if type(value) is dict and (known := _recognise(value)):
+            place = tuple(out.position(path[: n + 1]) for n in range(len(path)))
+            known.read(value, path, (place,) if place else (), out)
+        elif type(value) is dict:
+            positions = _AT_TOP if not path else _IN_DATA if path[0] in _LISTS else {}
+            for key, item in value.items():
+                if key not in positions:
+                    out.values.append(((*path, key, KEY), key))
+                positions.get(key, self).read(item, (*path, key), scope, out)
+        elif type(value) is list and any(isinstance(item, dict | list) for item in value[:2]):
+            for index, item in enumerate(value):
+                self.read(item, (*path, index), scope, out)
+        else:
+            Shape.read(self, value, path, scope, out)
+
+
+_LISTS = ("data", "predictions")
+_IN_DATA: dict[str, Shape] = {
+    **named(OPAQUE, "id embedding b64_json bytesBase64Encoded"),
+    **named(WORD, "object index"),
+}
+_AT_TOP: dict[str, Shape] = {
+    "model": MODEL,
+    "error": ERROR,
+    "object": WORD,
+    "usage": usage("prompt_tokens", "completion_tokens"),
+    "results_url": Note("link"),
+    **named(OPAQUE, "id first_id last_id next_page nextPageToken"),
+}
+
+OTHER = Dialect(name="other", document=_Stored(), error=chat.openai_error)

@@ -1,0 +1,272 @@
+"""The lanes of one reply: which text belongs to which, and when each ends."""
+
+import sys
+from collections.abc import Hashable
+from itertools import count
+from typing import Any, NamedTuple
+
+from ibexd.core.detect.stage import Action, Match
+from ibexd.core.dialects.dialect import Dialect
+from ibexd.core.dialects.roles import Text
+from ibexd.core.dialects.shape import Field, Scope
+from ibexd.core.reply.events import VALUE, Source, context_of
+from ibexd.core.text.edits import Edits
+from ibexd.core.text.lane import Inspection, Lane
+from ibexd.core.wire.frame import Seams
+from ibexd.core.wire.jsontext import Path
+from ibexd.errors import Overflow
+
+MAX_OPEN_LANES = 4096  # 128 choices with 32 tool calls each
+
+
+class _CleanLane(Lane):
+    """Stands in for the lane of a whole text in which nothing can match."""
+
+    def __init__(self) -> None:
+        self.length = self.settled = sys.maxsize
+        self.edits = self.masks = Edits()
+
+    def feed(self, delta: str) -> None:
+        pass
+
+    def end(self) -> None:
+        pass
+
+
+_CLEAN = _CleanLane()
+
+
+class Track:
+    """A lane, and what the reply around it needs to know of it."""
+
+    __slots__ = (
+        "byte_edits",
+        "bytes_sent",
+        "forgot_edits",
+        "is_logged",
+        "is_open",
+        "key",
+        "label",
+        "lane",
+        "length",
+        "role",
+        "so_far",
+        "unread",
+    )
+
+    def __init__(self, key: Scope, role: Text, label: str, lane: Lane, is_logged: bool) -> None:
+        self.key = key
+        self.role = role
+        self.label = label
+        self.lane = lane
+        self.is_logged = is_logged
+        self.is_open = False
+        self.length = 0
+        self.unread: list[str] = []
+        self.so_far = ""  # of a cumulative text
+        self.bytes_sent = 0
+        self.byte_edits = Edits()
+        self.forgot_edits = False
+
+    def read(self) -> None:
+        if self.unread:
+            text, self.unread = "".join(self.unread), []
+            self.lane.feed(text)
+
+    def end(self) -> None:
+        if self.is_open:
+            self.read()
+            self.is_open = False
+            self.lane.end()
+
+
+class Piece(NamedTuple):
+    """The stretch of a lane that one field of one event holds."""
+
+    track: Track
+    start: int
+    end: int
+    field: Field
+
+    @property
+    def where(self) -> Path | int:
+        value = self.field.value
+        return value.start if isinstance(value, Source) else self.field.where
+
+
+class _Shadow(Inspection):
+    """For token copies: a match drops the copy, and is the text's to report or block."""
+
+    def __init__(self, real: Inspection) -> None:
+        super().__init__(real.policy)
+        self.skipped_stages = real.skipped_stages
+
+    def action_for(self, match: Match, *, in_tool_call: bool) -> Action:
+        return "flag" if super().action_for(match, in_tool_call=False) == "flag" else "redact"
+
+
+class Tracks:
+    """Text is gathered as events arrive and scanned once a batch, so load makes it cheaper."""
+
+    def __init__(self, dialect: Dialect, inspection: Inspection) -> None:
+        self.tool_names: dict[Scope, str] = {}
+        self._dialect = dialect
+        self._inspection = inspection
+        self._tracks: dict[Scope, Track] = {}
+        self._open: dict[Track, None] = {}
+        self._seen: set[Scope] = set()  # lanes that have had text
+        self._serials = count()
+        self._document = 0
+
+    def add(self, field: Field, seams: Seams | None) -> Piece:
+        role: Text = field.role
+        text: str = field.value
+        key = (role.name,) if role.unscoped else (*field.scope, role.name)
+        if role.form == "whole":
+            return self._add_whole(key, field, seams)
+        start = 0
+        if role.form == "cumulative":
+            track = self._cumulative(key, field)
+            text, track.so_far = text[len(track.so_far) :], text
+        else:
+            track = self._tracks.get(key) or self._start(key, field)
+            start = track.length
+        if text:
+            self._append(track, text)
+        if role.closes:
+            self._close(key)
+        return Piece(track, start, track.length, field)
+
+    def read(self) -> None:
+        for track in self._open:
+            if track.unread:
+                track.read()
+
+    @property
+    def undecided_runes(self) -> int:
+        return sum([track.length - track.lane.settled for track in self._open])
+
+    def take_turns(self, pieces: list[Piece]) -> None:
+        """End the prose lanes that their choice has moved on from."""
+        steps = self._dialect.choice_steps
+        if steps is None or (len(self._open) == 1 == len(pieces) and pieces[0].track.is_open):
+            return
+        fed = {piece.track for piece in pieces if piece.end > piece.start}
+        choices = {track.key[:steps] for track in fed if track.role.is_turn}
+        if choices:
+            self._end([
+                track
+                for track in self._open
+                if track not in fed and not track.role.tool and track.key[:steps] in choices
+            ])  # fmt: skip
+
+    def end(self, scope: Scope) -> None:
+        """End the lanes of a scope. They keep their context, in case they resume."""
+        self._end([track for track in self._open if track.key[: len(scope)] == scope])
+
+    def close(self, scope: Scope) -> None:
+        """End the lanes of a scope for good: more text under their keys is a new text."""
+        for key in [key for key in self._tracks if key[: len(scope)] == scope]:
+            self._close(key)
+
+    def interrupt(self) -> None:
+        for key in [key for key, track in self._tracks.items() if track.role.unscoped]:
+            self._close(key)
+
+    def end_fragment(self, pieces: list[Piece], seams: Seams) -> None:
+        """Only a string that is cut, or the last text before the cut, can go on in the next."""
+        wheres: list[Any] = [piece.field.where for piece in pieces]
+        joinable = [p.track for p in pieces if p.track.role.is_turn and p.track.is_open][-1:]
+        going_on = {p.track for p, at in zip(pieces, wheres, strict=True) if seams.suspends(at)}
+        going_on.update(joinable)
+        self._end([track for track in self._open if track not in going_on])
+        if len(self._tracks) > MAX_OPEN_LANES // 2:
+            self._tracks = {track.key: track for track in self._open}
+
+    def end_document(self) -> None:
+        self.close(())
+        self.tool_names.clear()
+        self._seen.clear()
+        self._document += 1
+
+    def _add_whole(self, key: Scope, field: Field, seams: Seams | None) -> Piece:
+        role: Text = field.role
+        where: Any = field.where
+        resumes = seams is not None and seams.resumes(where)
+        suspends = seams is not None and seams.suspends(where)
+        if role.closes:
+            self._close(key)
+        cut_key = (*key, "cut")
+        track = self._tracks.pop(cut_key, None) if resumes else None
+        if track is None:
+            is_clean = not (suspends or role.json or role is VALUE) and (
+                not self._inspection.suspects(field.value)
+            )
+            track = self._new_track(key, field, _CLEAN if is_clean else None)
+        start = track.length
+        self._append(track, field.value)
+        if suspends:
+            self._tracks[cut_key] = track
+        else:
+            self._end([track])
+        return Piece(track, start, track.length, field)
+
+    def _cumulative(self, key: Scope, field: Field) -> Track:
+        own_key = (*key, "so far")
+        track = self._tracks.get(own_key)
+        if track is None or not field.value.startswith(track.so_far):
+            self._close(own_key)
+            track = self._tracks[own_key] = self._new_track(key, field)
+        return track
+
+    def _start(self, key: Scope, field: Field) -> Track:
+        if len(self._tracks) >= MAX_OPEN_LANES:
+            raise Overflow(f"the reply has more than {MAX_OPEN_LANES} texts under way at once")
+        track = self._tracks[key] = self._new_track(key, field)
+        return track
+
+    def _new_track(self, key: Scope, field: Field, lane: Lane | None = None) -> Track:
+        role: Text = field.role
+        identity: Hashable = (self._document, key)
+        is_logged = role.is_logged and not role.spells and role.form != "cumulative"
+        if role is VALUE:
+            identity = hash(field.value)
+        elif not self._dialect.repeats_text:
+            if role.form == "whole" or role.unscoped:
+                identity = next(self._serials)
+        elif role.form == "whole" and key in self._seen:
+            is_logged = False
+
+        numbers = [step for step in key if type(step) is int]
+        label = ".".join((role.name, *map(str, numbers))) if any(numbers) else role.name
+        if lane is None:
+            lane = (_Shadow(self._inspection) if role.spells else self._inspection).lane(
+                label,
+                identity=identity,
+                context=context_of(field.where) if role is VALUE else "",
+                tool=(lambda: self._tool_name(field.scope)) if role.tool else None,
+                is_json=role.json,
+            )
+        return Track(key, role, label, lane, is_logged)
+
+    def _tool_name(self, scope: Scope) -> str:
+        scopes = (scope[:length] for length in range(len(scope), -1, -1))
+        return next((self.tool_names[each] for each in scopes if each in self.tool_names), "")
+
+    def _append(self, track: Track, text: str) -> None:
+        track.length += len(text)
+        track.unread.append(text)
+        if not track.is_open:
+            if text and len(self._seen) < MAX_OPEN_LANES:
+                self._seen.add(track.key)
+            track.is_open = True
+            self._open[track] = None
+
+    def _end(self, tracks: list[Track]) -> None:
+        for track in tracks:
+            self._open.pop(track, None)
+            track.end()
+
+    def _close(self, key: Scope) -> None:
+        if track := self._tracks.pop(key, None):
+            self._end([track])

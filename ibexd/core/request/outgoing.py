@@ -1,0 +1,174 @@
+"""A request on its way up. Every byte that no setting asks to change goes as it came."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote, unquote
+
+from ibexd.core.dialects.dialect import Dialect
+from ibexd.core.limits import Limits
+from ibexd.core.reply.seal import SEAL_START, Sealer
+from ibexd.core.reply.transcript import Transcript
+from ibexd.core.request.masking import Finder, Masks
+from ibexd.core.request.texts import RequestText, read_request
+from ibexd.core.request.unsealing import unseal
+from ibexd.core.text.edits import Edit, Edits, apply
+from ibexd.core.text.policy import Policy
+from ibexd.core.wire.compression import BadEncoding, Decompressor
+from ibexd.core.wire.frame import Frame, Patch
+from ibexd.core.wire.jsontext import InvalidJson, parse_whole
+from ibexd.errors import Refused
+
+_MODEL_IN_PATH = re.compile(r"(?<=/models/)[^/:]+|(?<=/deployments/)[^/]+")
+_STREAMING_METHOD, _WHOLE_METHOD = ":streamGenerateContent", ":generateContent"
+
+
+def too_large(limit: int) -> Refused:
+    message = f"the request body is over {limit} bytes (max_request_bytes)"
+    return Refused(message, status=413, code="request_too_large")
+
+
+@dataclass
+class Outgoing:
+    """Made from the client's request, then changed one step at a time, then `render`ed."""
+
+    dialect: Dialect
+    path: str
+    query: list[str]  # its pairs, as they were written
+    body: bytes
+    model: str = ""
+    upstream_model: str = ""
+    wants_stream: bool = False
+    broken_seals: int = 0
+    is_rewritten: bool = False
+    options: dict[str, Any] = field(default_factory=dict)
+    _patch: Patch | None = None
+    _texts: list[RequestText] | None = None
+
+    def read(self, content_type: str, encoding: str, limits: Limits, *, must: bool) -> None:
+        """Parse the body if it is JSON. With `must`, any other body is refused."""
+        expects_json = self.dialect.stream_switch is not None
+        says_json = re.search(r"[/+]json\b(?!l)", content_type) is not None
+        if expects_json or (self.body and (must or says_json or self.body.startswith(b"{"))):
+            try:
+                self._patch = Patch(_parsed(_decoded(self.body, encoding, limits), limits))
+            except Refused:
+                if expects_json or must or says_json:
+                    raise
+        if expects_json and not isinstance(self._patch and self._patch.frame.value, dict):
+            raise Refused("the request body must be a JSON object")
+
+        in_path = _MODEL_IN_PATH.search(self.path)
+        named = unquote(in_path[0]) if in_path else self.fields.get("model")
+        self.model = self.upstream_model = named if isinstance(named, str) else ""
+        match self.dialect.stream_switch:
+            case "path":
+                self.wants_stream = self.path.endswith(_STREAMING_METHOD)
+            case "body":
+                self.wants_stream = self.fields.get("stream") is True
+            case "body, on by default":
+                self.wants_stream = self.fields.get("stream") is not False
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """The members of the body as the client sent it."""
+        value = self._patch.frame.value if self._patch else None
+        return value if isinstance(value, dict) else {}
+
+    def map_models(self, names: Mapping[str, str]) -> None:
+        self.upstream_model = names.get(self.model, self.model)
+        if self.upstream_model != self.model:
+            mapped = quote(self.upstream_model, safe="@/")
+            self.path = _MODEL_IN_PATH.sub(lambda _: mapped, self.path, count=1)
+        fallbacks = self.fields.get("fallbacks")
+        places: list[Any] = [(("model",), self.fields.get("model"))]
+        for index, entry in enumerate(fallbacks if isinstance(fallbacks, list) else ()):
+            nested = isinstance(entry, dict)
+            path = ("fallbacks", index, "model") if nested else ("fallbacks", index)
+            places.append((path, entry.get("model") if nested else entry))
+        for path, name in places:
+            if self._patch and isinstance(name, str) and name in names:
+                self._patch.replace(path, json.dumps(names[name]))
+
+    def ask_for_whole_reply(self) -> None:
+        patch, fields = self._patch, self.fields
+        if patch is None or not self.wants_stream:
+            return
+        if self.dialect.stream_switch == "path":
+            self.path = self.path.removesuffix(_STREAMING_METHOD) + _WHOLE_METHOD
+            self.query = [pair for pair in self.query if pair != "alt=sse"]
+            flag = ("toolConfig", "functionCallingConfig", "streamFunctionCallArguments")
+            patch.remove(flag)
+            patch.remove(("request", *flag))
+        elif "stream" in fields:
+            patch.replace(("stream",), "false")
+            patch.remove(("stream_options",))
+        else:
+            patch.edit(patch.frame.start, [Edit(0, 1, '{"stream":false' + "," * bool(fields))])
+
+    def unseal(self, sealer: Sealer, *, masking: bool) -> None:
+        """Masking needs this even with no seal, to know which text is signed."""
+        if self._patch and (masking or SEAL_START in self._patch.frame.text):
+            self.broken_seals = unseal(self._read_texts(), sealer)
+
+    def mask(
+        self, policy: Policy, key: bytes, tools: Collection[str] | None, log: Transcript | None
+    ) -> Masks:
+        masks = Masks(policy, key, tools)
+        found = masks.mask([text for text in self._read_texts() if text.is_text])
+        if log:
+            self._transcribe(found, log)
+        return masks
+
+    def transcribe(self, policy: Policy, log: Transcript) -> None:
+        self._transcribe(Finder(policy).find([t for t in self._read_texts() if t.is_text]), log)
+
+    def _transcribe(self, found: Mapping[RequestText, Edits], log: Transcript) -> None:
+        for text in self._read_texts():
+            if text.is_text and text.field.value and not text.is_key:
+                speaker = text.field.scope[0] if text.field.scope else "request"
+                log.add(str(speaker), apply(text.field.value, found.get(text, ())) + "\n")
+        log.flush()
+
+    def render(self) -> None:
+        if self._patch:
+            for text in self._texts or ():
+                self._patch.edit(text.where, text.edits)
+            rendered = self._patch.render()
+            if rendered is not self._patch.frame.raw:
+                self.body, self.is_rewritten = rendered, True
+        # What a replay needs to know. The rest goes: a reply can take minutes.
+        self.options = {key: self.fields.get(key) for key in ("model", "stream_options")}
+        self._patch = self._texts = None
+
+    def _read_texts(self) -> list[RequestText]:
+        if self._texts is None:
+            self._texts = read_request(self._patch.frame) if self._patch else []
+        return self._texts
+
+
+def _decoded(body: bytes, encoding: str, limits: Limits) -> bytes:
+    parts, size = [], 0
+    try:
+        decompressor = Decompressor(encoding, limits.max_inflated_bytes)
+        for part in decompressor.feed(body):
+            parts.append(part)
+            size += len(part)
+            if size > limits.max_request_bytes:
+                raise too_large(limits.max_request_bytes)
+        decompressor.flush()
+    except BadEncoding as error:
+        raise Refused(f"the request body cannot be read: it has {error}") from None
+    return b"".join(parts)
+
+
+def _parsed(body: bytes, limits: Limits) -> Frame:
+    try:
+        text = body.decode()
+        value, start = parse_whole(text, limits.max_json_depth, int(text.startswith("\ufeff")))
+    except (UnicodeDecodeError, InvalidJson) as error:
+        cause = error if isinstance(error, InvalidJson) else "invalid UTF-8"
+        raise Refused(f"the request body cannot be read: it has {cause}") from None
+    return Frame(body, text, start, value)

@@ -1,0 +1,110 @@
+"""Where the text of a request stands. One shape serves every API, since their key names agree."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ibexd.core.dialects.roles import Mark, Signature, Text, arguments
+from ibexd.core.dialects.shape import ANY, OPAQUE, WORD, Field, Reading, Scope, Shape, named
+from ibexd.core.reply.events import VALUE, EventReader, Source
+from ibexd.core.text.edits import Edits
+from ibexd.core.wire.frame import Frame
+from ibexd.core.wire.jsontext import KEY, Path
+
+MODELS_TURN: Scope = ("model",)
+"""The scope of what the model said earlier."""
+_NEW_SPEAKER = Mark("interrupts")
+
+_ANYWHERE: dict[str, Shape] = {
+    **named(WORD, "role type status media_type"),
+    **named(OPAQUE, "id call_id tool_call_id tool_use_id file_id item_id previous_response_id"),
+    **named(OPAQUE, "model encrypted_content encrypted_index encrypted_stdout file_data"),
+    **named(OPAQUE, "fingerprint fallback_credit_token continuationToken cachedContent"),
+    **named(Signature(), "signature thoughtSignature thought_signature"),
+    **named(arguments("whole"), "arguments args"),
+    # The user's own data, in which no key has a meaning to the provider.
+    **named(ANY, "metadata variables response json"),
+}
+_MEDIA_HOLDERS = ("inlineData", "inline_data", "input_audio", "reasoning_details")
+# The provider calls a remote MCP server with these, so it needs their real values.
+_MCP_CREDENTIALS = ("authorization", "authorization_token", "headers")
+_PROSE = {
+    kind: Text(kind, "whole", signed=kind) for kind in ("text", "thinking", "details", "compaction")
+}
+
+
+class _Request(Shape):
+    def read(self, value: Any, path: Path, scope: Scope, out: Reading) -> None:
+        if type(value) is str:
+            if not (value.startswith("data:") and ";base64," in value[:128]):
+                out.values.append((path, value))
+        elif type(value) is list:
+            for index, item in enumerate(value):
+                if type(item) is not int:
+                    self.read(item, (*path, index), scope, out)
+        elif type(value) is dict:
+            if "role" in value and not scope:
+                scope = MODELS_TURN if value["role"] in ("assistant", "model") else ("other",)
+                out.fields.append(Field(_NEW_SPEAKER, path, scope, None))
+            for key, item in value.items():
+                if shape := self._shape_of(key, value, path, scope):
+                    shape.read(item, (*path, key), scope, out)
+
+    def _shape_of(self, key: str, parent: dict[str, Any], path: Path, scope: Scope) -> Shape | None:
+        item, kind = parent[key], parent.get("type")
+        holder = next((step for step in reversed(path) if isinstance(step, str)), "")
+        if key in _MCP_CREDENTIALS and (kind == "mcp" or holder == "mcp_servers"):
+            return None
+        if key == "images" and type(item) is list and all(type(each) is str for each in item):
+            return None
+        if key == "data" and (kind in ("base64", "redacted_thinking") or holder in _MEDIA_HOLDERS):
+            return OPAQUE
+        if key == "result" and kind == "image_generation_call":
+            return OPAQUE
+        if key == "input" and isinstance(kind, str) and kind.endswith("tool_use"):
+            return _ANYWHERE["arguments"]
+        if type(item) is str and key in ("text", "content", "thinking"):
+            if holder == "reasoning_details":
+                return _PROSE["details"]
+            if kind == "compaction":
+                return _PROSE["compaction"]
+            return _PROSE["thinking" if key == "thinking" or parent.get("thought") else "text"]
+        if holder == "properties":  # a schema's own names
+            return self
+        if isinstance(_ANYWHERE.get(key), Signature) and scope != MODELS_TURN:
+            return self
+        return _ANYWHERE.get(key, self)
+
+
+@dataclass(slots=True, eq=False)
+class RequestText:
+    """One string of a request, and what is to be changed in it."""
+
+    field: Field
+    edits: Edits
+    signed_to: int = 0
+    """The provider wrote and signed this much of it, which must go up as it was."""
+    is_the_providers: bool = False
+    """It stands before a signature that shows no edit: flagged matches in it are the model's."""
+
+    @property
+    def where(self) -> Path | int:
+        value = self.field.value
+        return value.start if isinstance(value, Source) else self.field.where
+
+    @property
+    def is_key(self) -> bool:
+        return isinstance(self.where, tuple) and self.where[-1:] == (KEY,)
+
+    @property
+    def is_text(self) -> bool:
+        return type(self.field.role) is Text
+
+
+def read_request(frame: Frame) -> list[RequestText]:
+    """Every text, signature and change of speaker, the conversation's in order."""
+    event = EventReader(_Request(), lambda *texts: True).read(frame)
+    return [
+        RequestText(found, Edits())
+        for found in event.fields
+        if found.value or found.role is not VALUE
+    ]

@@ -1,0 +1,105 @@
+"""Gives the provider back the text that it signed, from the seals that the client returns."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from itertools import accumulate, groupby
+
+from ibexd.core.dialects.roles import Signature
+from ibexd.core.reply.ledger import stands_after
+from ibexd.core.reply.seal import SEAL_START, Prose, Sealer, Undo, arguments_digest, checksum
+from ibexd.core.request.texts import MODELS_TURN, RequestText
+from ibexd.core.text.edits import Edit, splice
+
+_MOST_LAYERS = 2  # the guard's, and the document stages'
+_MOST_STARTS = 64  # how many earlier parts of a turn may belong to other replies
+_REASONING = ("thinking", "details", "compaction")
+
+
+def unseal(texts: list[RequestText], sealer: Sealer) -> int:
+    """Strip every seal and undo its edits. Returns how many could not be honoured."""
+    turns = groupby(texts, lambda text: text.field.scope == MODELS_TURN)
+    return sum(_unseal_turn(list(turn), sealer) for is_models, turn in turns if is_models)
+
+
+def _unseal_turn(turn: list[RequestText], sealer: Sealer) -> int:
+    signatures = [t for t in turn if isinstance(t.field.role, Signature) and t.field.value]
+    if not signatures:
+        return 0
+    undos = [undo for signature in signatures for undo in _strip(signature, sealer)]
+    texts = [text for text in turn if text.is_text and text.field.role.signed]
+    draft = _Draft(texts)
+    opened = sorted((undo for undo in undos if undo), key=lambda undo: -undo.layer)
+    layers = (list(layer) for _, layer in groupby(opened, lambda undo: undo.layer))
+    # All or nothing: one seal's text is vouched for only with the seals before it.
+    if len(opened) < len(undos) or not all(map(draft.undo, layers)):
+        return len(undos) - len(opened) or len(undos)
+    draft.commit()
+
+    for text in texts:
+        if not text.signed_to and not stands_after(text.field.where, signatures[-1].field.where):
+            text.is_the_providers = True
+            if text.field.role.signed in _REASONING:
+                text.signed_to = len(text.field.value)
+    return 0
+
+
+def _strip(signature: RequestText, sealer: Sealer) -> Iterator[Undo | None]:
+    own = signature.field.value
+    for _ in range(_MOST_LAYERS):
+        if own.startswith(SEAL_START):
+            own, undo = sealer.open(own)
+            signature.edits[:] = [Edit(0, len(signature.field.value), own)]
+            yield undo
+
+
+class _Draft:
+    """The texts of one turn while layers of edits are undone."""
+
+    def __init__(self, texts: list[RequestText]) -> None:
+        self._values = {text: str(text.field.value) for text in texts}
+        # How much of the end of each no seal has vouched for. That part never changes.
+        self._tails = {text: len(value) for text, value in self._values.items()}
+
+    def undo(self, layer: list[Undo]) -> bool:
+        changes: dict[RequestText, list[tuple[int, int, str]]] = {}
+        for undo in layer:
+            if not all(self._place(prose, changes) for prose in undo.prose):
+                return False
+        for text, found in changes.items():
+            self._values[text] = splice(self._values[text], sorted(found, key=lambda c: c[:2]))
+        calls = {digest: source for undo in layer for digest, source in undo.calls.items()}
+        for text, value in self._values.items() if calls else ():
+            if text.field.role.tool and (original := calls.get(arguments_digest(value))):
+                self._values[text], self._tails[text] = original, 0
+        return True
+
+    def _place(self, prose: Prose, changes: dict[RequestText, list[tuple[int, int, str]]]) -> bool:
+        """Find the parts that add up to this prose, however the client split or joined them."""
+        parts = [text for text in self._values if text.field.role.signed == prose.kind]
+        for first in range(min(len(parts), _MOST_STARTS)):
+            values = [self._values[part] for part in parts[first:]]
+            if checksum("".join(values)[: prose.length]) == prose.checksum:
+                break
+        else:
+            return False
+        parts, starts = parts[first:], [0, *accumulate(map(len, values))]
+        for part, end in zip(parts, starts[1:], strict=True):
+            self._tails[part] = min(self._tails[part], max(0, end - prose.length))
+        for change in prose.changes:
+            holders = range(
+                max(0, bisect_left(starts, change.end) - 1),
+                min(len(parts), bisect_right(starts, change.start)),
+            )
+            if not holders:
+                return False
+            index = min(holders, key=lambda index: abs(index + 1 - change.part))
+            span = change.start - starts[index], change.end - starts[index]
+            changes.setdefault(parts[index], []).append((*span, change.original))
+        return True
+
+    def commit(self) -> None:
+        for text, value in self._values.items():
+            tail = self._tails[text]
+            text.signed_to = len(text.field.value) - tail
+            if value != text.field.value:
+                text.edits.append(Edit(0, text.signed_to, value[: len(value) - tail]))

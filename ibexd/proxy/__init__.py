@@ -1,0 +1,1 @@
+"""The shell around the core: sockets, deadlines, and the life of one request."""
