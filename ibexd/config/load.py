@@ -1,8 +1,9 @@
 """Turns a configuration folder and the command line into the agents that a daemon serves."""
 
 import logging
+import os
 import ssl
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from ibexd.config.agent import AgentSettings
+from ibexd.config.agent import AgentSettings, GuardSettings
 from ibexd.config.files import convert, read_key, read_text, read_toml
 from ibexd.config.policy import build_document_stages, build_policy
 from ibexd.config.review import require_logged_replies
@@ -22,6 +23,7 @@ from ibexd.errors import ConfigError
 
 logger = logging.getLogger("ibexd")
 
+MAIN_FILE = "ibexd.toml"
 DEFAULT_AGENT = "default"
 BUILT_IN_UPSTREAMS = {
     "openai": "https://api.openai.com",
@@ -42,6 +44,12 @@ class Agent:
     trusted_ca: str | None  # PEM text
     provider_key: str | None = field(repr=False)
     review_keys: Mapping[str, str | None] = field(repr=False)
+    quarantined: tuple[str, ...] = field(repr=False)  # with the lines of `quarantine_file`
+
+    def __reduce__(self) -> tuple[Callable[..., "Agent"], tuple[object, ...]]:
+        """A policy is compiled, so another process builds its own. It reads no file for that."""
+        read = self.trusted_ca, self.provider_key, self.review_keys, self.quarantined
+        return _build_agent, (self.name, self.settings, self.policy.provider_keys, *read)
 
 
 @dataclass(frozen=True)
@@ -75,10 +83,9 @@ def load_config(
 
     Without `with_keys` no credential is read, for commands that only need the policy.
     """
-    if folder is not None and not folder.is_dir():
-        raise ConfigError(f"{folder}: the configuration folder does not exist")
-    main_file = folder / "ibexd.toml" if folder else None
-    data = read_toml(main_file) if main_file and main_file.exists() else {}
+    files = agent_files(folder) if folder else {}
+    main_file = folder / MAIN_FILE if folder else None
+    data = read_toml(main_file) if main_file and os.path.lexists(main_file) else {}
     settings = convert(data, DaemonSettings, main_file)
     if server:
         flags = convert(
@@ -90,7 +97,7 @@ def load_config(
         with _blaming(main_file):
             settings.alerts.webhook()  # so that a missing one shows now, not at the first alert
 
-    described = _describe_agents(folder, upstream)
+    described = _describe_agents(folder, files, upstream)
     base = folder or Path()
     keys: dict[str, str | None] = dict.fromkeys(described)
     for name, (source, agent) in described.items() if with_keys else ():
@@ -107,11 +114,10 @@ def load_config(
     for name, (source, agent) in described.items():
         with _blaming(source):
             require_logged_replies(agent.review, settings.log)
-            agents[name] = Agent(
+            agents[name] = _build_agent(
                 name,
                 agent,
-                build_policy(agent.guard, base, filter(None, keys.values())),
-                build_document_stages(agent.guard),
+                filter(None, keys.values()),
                 _read_ca(base / agent.upstream.ca_file) if agent.upstream.ca_file else None,
                 keys[name],
                 {
@@ -119,16 +125,31 @@ def load_config(
                     for review in agent.review
                     if with_keys
                 },
+                _read_quarantine(agent.guard, base),
             )
     return Config(settings, agents, base)
 
 
+def _build_agent(
+    name: str,
+    settings: AgentSettings,
+    provider_keys: Iterable[str],
+    trusted_ca: str | None,
+    provider_key: str | None,
+    review_keys: Mapping[str, str | None],
+    quarantined: tuple[str, ...],
+) -> Agent:
+    guard = msgspec.structs.replace(settings.guard, quarantine=quarantined, quarantine_file=None)
+    policy, stages = build_policy(guard, Path(), provider_keys), build_document_stages(guard)
+    return Agent(name, settings, policy, stages, trusted_ca, provider_key, review_keys, quarantined)
+
+
 def _describe_agents(
-    folder: Path | None, upstream: str | None
+    folder: Path | None, files: Mapping[str, Path], upstream: str | None
 ) -> dict[str, tuple[object, AgentSettings]]:
     """Each agent's settings, and where they came from."""
     found: dict[str, tuple[object, dict[str, Any]]] = {
-        path.stem: (path, read_toml(path)) for path in (agent_files(folder) if folder else ())
+        name: (path, read_toml(path)) for name, path in files.items()
     }
     if upstream is not None:
         source, data = found.get(DEFAULT_AGENT, ("--upstream", {}))
@@ -136,7 +157,7 @@ def _describe_agents(
             table["url"] = upstream
         found[DEFAULT_AGENT] = source, data
     if not found:
-        if folder and ((folder / "agents").exists() or not (folder / "ibexd.toml").exists()):
+        if folder and ((folder / "agents").exists() or not (folder / MAIN_FILE).exists()):
             raise ConfigError(f"{folder}: there is no agents/NAME.toml; 'ibexd init' writes one")
         for name, url in BUILT_IN_UPSTREAMS.items():
             found[name] = "built-in", {"upstream": {"url": url}}
@@ -146,14 +167,12 @@ def _describe_agents(
     }
 
 
-def agent_files(folder: Path) -> Iterator[Path]:
-    try:
-        paths = sorted((folder / "agents").iterdir()) if (folder / "agents").exists() else []
-    except OSError as error:
-        raise ConfigError(f"{folder / 'agents'}: {error.strerror}") from None
-    for path in [*paths, *folder.glob("*.toml")]:
-        if path.name.startswith(".") or path == folder / "ibexd.toml":
-            continue
+def agent_files(folder: Path) -> dict[str, Path]:
+    """Each agent's file, by the agent's name."""
+    beside = _listing(folder)
+    within = _listing(folder / "agents") if folder / "agents" in beside else []
+    found: dict[str, Path] = {}
+    for path in [*within, *beside]:
         if path.parent != folder and path.suffix.lower() == ".toml":
             try:
                 msgspec.convert(path.stem, Name)
@@ -161,9 +180,27 @@ def agent_files(folder: Path) -> Iterator[Path]:
                 raise ConfigError(
                     f"{path}: an agent's name is up to 64 letters, digits, '.', '_' and '-'"
                 ) from None
-            yield path
-        elif ".toml" in path.name:
-            logger.warning("%s is not read: agents are agents/NAME.toml", path)
+            if found.setdefault(path.stem, path) != path:
+                raise ConfigError(f"{path}: {found[path.stem].name} is the same agent")
+        elif ".toml" in path.name.lower() and path != folder / MAIN_FILE:
+            logger.warning("%s is not read: only %s and agents/NAME.toml are", path, MAIN_FILE)
+    return found
+
+
+def _listing(folder: Path) -> list[Path]:
+    try:
+        return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    except FileNotFoundError:
+        raise ConfigError(f"{folder}: the folder does not exist; 'ibexd init' makes one") from None
+    except OSError as error:
+        raise ConfigError(f"{folder}: {error.strerror}") from None
+
+
+def _read_quarantine(guard: GuardSettings, folder: Path) -> tuple[str, ...]:
+    if guard.quarantine_file is None:
+        return guard.quarantine
+    with _blaming("guard.quarantine_file"):
+        return (*guard.quarantine, *read_text(folder / guard.quarantine_file).split("\n"))
 
 
 def _read_ca(path: Path) -> str:

@@ -1,56 +1,42 @@
-"""Starts the daemon, and answers its signals."""
+"""Starts the daemon."""
 
 import gc
-import logging
+import os
 import resource
-import signal
-import socket
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import trio
 
 from ibexd.config.load import Config
-from ibexd.config.server import Address, is_loopback
-from ibexd.config.state import prepare_state_dir
-from ibexd.errors import ConfigError
-from ibexd.service.worker import Worker
+from ibexd.service import diagnostics, signals, single
+from ibexd.service.lifecycle import Lifecycle
+from ibexd.service.supervisor import Supervisor
 
-logger = logging.getLogger("ibexd")
+# Requests make many objects and few cycles. At CPython's 700, most collections find nothing.
+_GC_THRESHOLD = 20_000
 
 
 def serve(load: Callable[[], Config], state_dir: Path) -> None:
-    logging.basicConfig(format="ibexd: %(message)s")
-    logger.setLevel(logging.INFO)
-    config = load()
-    prepare_state_dir(state_dir)
+    """Serves until SIGTERM or SIGINT. `load` is called now, and again on each SIGHUP."""
+    diagnostics.send_to_stderr()
+    signals.while_starting()
+    os.umask(0o077)
+    _raise_file_limit()
+    gc.set_threshold(_GC_THRESHOLD)
+    with diagnostics.one_line_on_failure():
+        lifecycle = Lifecycle(load, state_dir)
+        gc.freeze()  # never walked again, so forked workers go on sharing these pages
+        signals.hold()
+        if lifecycle.setup.config.server.workers == 1:
+            trio.run(single.serve, lifecycle)
+        else:
+            Supervisor(lifecycle).serve()
+
+
+def _raise_file_limit() -> None:
+    """Each stream takes two descriptors, and the usual soft limit is 1,024."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    proxy, admin = _listen(config.server.listen), _listen(config.server.admin_listen)
-    if not is_loopback(proxy.getsockname()[0]):
-        config.require_keys(config.server.listen)
-    worker = Worker(config, state_dir)
-    gc.freeze()
-    trio.run(_run, worker, proxy, admin)
-
-
-async def _run(worker: Worker, proxy: socket.socket, admin: socket.socket) -> None:
-    async def watch() -> None:
-        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-            async for _ in signals:
-                worker.drain()
-
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(watch)
-        logger.info("serving on http://%s", Address(*proxy.getsockname()[:2]))
-        await worker.run([proxy], [admin])
-        nursery.cancel_scope.cancel()
-
-
-def _listen(text: str) -> socket.socket:
-    address = Address.parse(text)
-    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-    try:
-        return socket.create_server(address, family=family, backlog=4096)
-    except OSError as error:
-        raise ConfigError(f"cannot listen on {address}: {error.strerror}") from None
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -2,6 +2,8 @@
 
 import socket
 import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import trio
@@ -12,6 +14,7 @@ from ibexd.config.state import private_secret
 from ibexd.proxy.admission import Occupancy
 from ibexd.proxy.connection import Server
 from ibexd.proxy.gateway import Gateway
+from ibexd.service.listeners import Listeners
 from ibexd.service.records import Recorder
 
 _FLUSH_SECONDS = 10  # for the log at the end; a dead disk must not keep the process alive
@@ -58,13 +61,29 @@ class Worker:
         if recorder.traces:
             recorder.traces.close()
 
-    def configure(self, config: Config) -> None:
+    @asynccontextmanager
+    async def running(self, listeners: Listeners) -> AsyncIterator[trio.Nursery]:
+        """`run`, with a nursery for tasks that last exactly as long."""
+        async with trio.open_nursery() as beside:
+            async with trio.open_nursery() as serving:
+                await serving.start(self.run, listeners.proxy, listeners.admin)
+                yield beside
+            beside.cancel_scope.cancel()
+
+    def configure(self, config: Config, tls: ssl.SSLContext | None = None) -> None:
         """New requests get this configuration. Those under way keep theirs."""
         self._gateway.configure(config)
+        self._proxy.settings = self._admin.settings = config.server
+        self._proxy.tls = tls or self._proxy.tls
         self.config = config
 
     def drain(self) -> None:
-        self._proxy.drain(self.config.server.drain_seconds)
+        if not self._proxy.is_draining:
+            self._proxy.drain(self.config.server.drain_seconds)
+
+    def halt(self) -> None:
+        """Cuts the requests under way. The log is still flushed."""
+        self._proxy.drain(0)
 
     def _problems(self) -> list[str]:
         draining = "the daemon is stopping" if self._proxy.is_draining else None

@@ -1,0 +1,40 @@
+"""What the daemon writes to stderr: one line for each thing, with the time left to the journal."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ibexd.errors import IbexError, summary
+
+logger = logging.getLogger("ibexd")
+
+
+class _OneLine(logging.Formatter):
+    """Leaves out the tracebacks that libraries attach, and escapes what is not printable."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        message = record.getMessage().strip()
+        return "ibexd: " + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)
+
+
+def send_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_OneLine())
+    logging.basicConfig(handlers=[handler])
+    logging.captureWarnings(True)
+    logger.setLevel(logging.INFO)
+
+
+def describe(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return str(error) if isinstance(error, IbexError) else f"an internal error: {summary(error)}"
+
+
+@contextmanager
+def one_line_on_failure() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        logger.error("%s", describe(error))
+        raise SystemExit(1) from None

@@ -1,0 +1,84 @@
+"""The listening sockets: passed by systemd, or bound here."""
+
+import errno
+import os
+import socket
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+from ibexd.config.load import Config
+from ibexd.config.server import Address, ServerSettings, is_loopback
+from ibexd.errors import ConfigError
+from ibexd.service.systemd import passed_sockets
+
+_ADMIN_NAME = "admin"  # a passed socket of any other name is the proxy's
+_BACKLOG = 4096
+
+
+@dataclass(frozen=True)
+class Listeners:
+    proxy: list[socket.socket]
+    admin: list[socket.socket]
+    addresses: list[Address | str]  # the proxy's; a string is the path of a Unix socket
+
+    @classmethod
+    def open(cls, server: ServerSettings) -> Self:
+        passed = passed_sockets()
+        proxy = [each for name, each in passed if name != _ADMIN_NAME]
+        admin = [each for name, each in passed if name == _ADMIN_NAME]
+        proxy = proxy or [_listen(server.listen, "--listen")]
+        admin = admin or [_listen(server.admin_listen, "--admin-listen")]
+        return cls(proxy, admin, [address_of(each) for each in proxy])
+
+    def make_way(self) -> None:
+        """Lets a successor bind the admin port, which goes on answering while this one drains."""
+        for listener in self.admin:
+            with suppress(OSError):  # a Unix socket has no port
+                listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, True)
+
+
+def address_of(listener: socket.socket) -> Address | str:
+    name = listener.getsockname()
+    return Address(*name[:2]) if isinstance(name, tuple) else os.fsdecode(name)
+
+
+def require_keys(config: Config, address: Address | str) -> None:
+    if isinstance(address, Address) and not is_loopback(address.host):
+        config.require_keys(address)
+
+
+def resolve(text: str) -> Address:
+    """Where a listener for this HOST:PORT is bound. A name's IPv4 address comes first."""
+    address = Address.parse(text)
+    try:
+        found = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)
+    except (OSError, ValueError):
+        raise ConfigError(f"cannot listen on {address}: the host is not known") from None
+    _, _, _, _, first = min(found, key=lambda each: each[0] != socket.AF_INET)
+    host, _ = socket.getnameinfo(first, socket.NI_NUMERICHOST)
+    return Address(host, address.port)
+
+
+def _listen(text: str, flag: str) -> socket.socket:
+    address = resolve(text)
+    try:
+        return _bind(address)
+    except OSError as error:
+        reason = os.strerror(error.errno or errno.EINVAL)
+        raise ConfigError(f"cannot listen on {address}: {reason}; choose another {flag}") from None
+
+
+def _bind(address: Address) -> socket.socket:
+    """Shares the port with a daemon that has called `make_way`, and with no later one."""
+    family, _, _, _, where = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
+    dual = address.host == "::"
+    bind = partial(
+        socket.create_server, where, family=family, backlog=_BACKLOG, dualstack_ipv6=dual
+    )
+    with suppress(OSError):
+        return bind()
+    listener = bind(reuse_port=True)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, False)
+    return listener
