@@ -2,10 +2,10 @@
 
 from functools import cache
 
-from ibexd.core.detect.packs.entries import read_pack
+from ibexd.core.detect.packs.entries import FILES, read_pack
 from ibexd.core.detect.rules import Rule
 
-PACKS = ("secrets", "pii", "contact", "network")
+PACKS = tuple(FILES)
 DEFAULT_PACKS = ("secrets", "pii", "contact")
 
 

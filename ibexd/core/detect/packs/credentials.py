@@ -1,23 +1,140 @@
 """Tells a credential from a name, a template or a stand-in. Each check returns a length, or 0."""
 
 import re
+from base64 import urlsafe_b64decode
+from itertools import pairwise
 
 from ibexd.core.detect.rules import Check
 
+# Each letter, then those that commonly follow it: 97% of the pairs in names and English text.
+_FOLLOWERS = """
+    abcdfgiklmnprstuvwxy baceijloprsuy cacehiklmorstu dadeilorstu eabcdefgiklmnopqrstvwxy
+    faefilorstuy gaehilnorsu haeiortu iabcdefglmnoprstvxz jes keils lacdefilnopstuy mabdeilmopstu
+    nacdefgiklnopstuvy oabcdfgiklmnoprstuvw padehiloprstuy qu racdefgiklmnoprstuvy
+    sacefghiklmnoprstuwy tacdefhilmnoprstuwy uabcdefgilmnprst vaeio waehinors xceipt yeinpst zei
+"""
+_USUAL_PAIRS = {
+    spelling(row[0] + follower)
+    for row in _FOLLOWERS.split()
+    for follower in row[1:]
+    for spelling in (str.lower, str.upper, str.title)
+}
+_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z]{2})(?=[A-Z][a-z]{2})|(?<=[A-Z]{2})(?=[A-Z][a-z]{3})")
+_HEX = re.compile(r"(?i)(?=.*[0-9])(?=.*[a-f])[0-9a-f-]{16,}")
+
 _STAND_IN = re.compile(r"(?i)\A(?:your|xxxx)|x{8}")
 _SNAKE_CASE = re.compile(r"[a-z]+(?:[_-][a-z]+)+[_-]?|[A-Z]+(?:[_-][A-Z]+)+[_-]?")
-_WORDS = re.compile(r"[A-Z]?[a-z]+(?:[A-Z][a-z]{2,})*")
+_TEMPLATE = re.compile(
+    r"""(?x)
+      \$\{ | \$\( | \{\{ | \#\{ | %\( | \A\{[\w.\[\]]*\} | \{[a-z_]{3,}\} | \A<.*> | \A\[.*\]\Z
+    | \A\$(?:[A-Z0-9_]+|[a-z0-9_]+|[a-z]+(?:[A-Z][a-z]+)+)\Z | \A%(?:\w+%|[sv])\Z
+    | \.\.\. | \*\*\* | \[(?:REDACTED|MASKED):
+    """
+)
+_NOT_A_SECRET = re.compile(
+    r"""(?x)
+      (?i: \A(?:your|my|test|fake)[_-] | example | placeholder | change_?me | redacted | x{5} )
+    | \A(?:pk_live_|pk_test_|pk-lf-|pk\.eyJ|sb_publishable_|age1|phc_|ssh-|arn:)    # public
+    | \A0x[0-9a-fA-F]{40}\Z | :// | \A(?:~|\.\.?)?(?:/[a-z._][a-z0-9._-]*){2} | \A[\d.:TZ+-]+\Z
+    """
+)
+_STOCK_PASSWORD = re.compile(
+    r"""(?xi)
+    (?:(?:my|your|the|some|a|db|app|user|admin|root|test|dev|super|top|secret|secure|strong|new)
+       [_-]?)*
+    (?: p[a@]ss(?:w[o0]r?d|phrase)?|pwd?|p|s[e3]cr[e3]t|postgres|mysql|mongo|redis|rabbit(?:mq)?
+      | guest|root|admin|user(?:name)?|test|dev|demo|default|example|change_?(?:me|it)|foo|bar|baz
+      | (?:api|access)?[_-]?(?:token|key)|x-oauth-basic|minioadmin|neo4j|airflow|tiger|x+|\*+ )
+    (?:[_-]?here|1|123|1234)?!?
+    """
+)
+_JOSE_HEADER = re.compile(rb'\A\{"(?:typ|kid|cty|enc|zip|jku|jwk|x5[tcu])|"alg"')
+_KEY_MARKERS = re.compile(r"-+ ?(?:BEGIN|END) [A-Z0-9 ]+-+")
+
+
+def _oddness(text: str) -> tuple[int, int]:
+    """How many neighbouring characters no name would put together, and how many pairs there are."""
+    pairs = [a + b for word in _WORD_BREAK.split(text) for a, b in pairwise(word)]
+    telling = [pair for pair in pairs if not pair.isdigit()]
+    return sum(pair not in _USUAL_PAIRS for pair in telling), len(telling)
+
+
+def _looks_random(text: str, least_odd: int = 4) -> bool:
+    odd, pairs = _oddness(text)
+    return (odd >= least_odd and odd >= 0.3 * pairs) or bool(_HEX.fullmatch(text))
 
 
 def token(prefix: str, distinctive: bool, value: str) -> int:
-    body = re.sub(f"^(?:{prefix})", "", value)
-    if _STAND_IN.search(body) or _SNAKE_CASE.fullmatch(body):
+    run = re.sub(f"^(?:{prefix})", "", value)
+    if _STAND_IN.search(run) or _SNAKE_CASE.fullmatch(run):
         return 0
-    return len(value) if distinctive or not _WORDS.fullmatch(body) else 0
+    return len(value) * (distinctive or _looks_random(run, least_odd=2))
 
 
-def random_value(value: str) -> int:
-    return 0 if _WORDS.fullmatch(value) else len(value)
+def random(value: str) -> int:
+    if _TEMPLATE.search(value) or (_NOT_A_SECRET.search(value) and "EXAMPLEKEY" not in value):
+        return 0
+    return len(value) * _looks_random(value)
 
 
-CHECKS: dict[str, Check] = {}
+def _mixed_case(value: str) -> int:
+    return random(value) * (value not in (value.lower(), value.upper()))
+
+
+def _assigned(value: str) -> str:
+    """The value without the next parameter of a query, or the end of its sentence."""
+    return re.split(r"&[A-Za-z_][A-Za-z0-9_.-]{0,31}=|(?:[.:]|\*\*)\Z", value)[0]
+
+
+def _secret(value: str) -> int:
+    return 0 if _TEMPLATE.search(value) else random(_assigned(value))
+
+
+def _password(value: str) -> int:
+    if _TEMPLATE.search(value) or _NOT_A_SECRET.search(value) or _STOCK_PASSWORD.fullmatch(value):
+        return 0
+    value = _assigned(value)
+    # What password policies ask for, however few the characters.
+    complex_enough = all(re.search(kind, value) for kind in ("[a-z]", "[A-Z]", r"\d", "[!#$%&*@^]"))
+    return len(value) * (complex_enough or _looks_random(value))
+
+
+def _url_password(value: str) -> int:
+    is_name = re.fullmatch(r"[A-Z]+(?:_[A-Z]+)+|(?i:your)[\w-]+", value)
+    return (
+        0 if is_name or _TEMPLATE.search(value) or _STOCK_PASSWORD.fullmatch(value) else len(value)
+    )
+
+
+def _jwt(value: str) -> int:
+    """Page cursors are JSON in base64 too, so one part alone must read as a token's header."""
+    header, dot, rest = value.partition(".")
+    decoded = urlsafe_b64decode(header[: len(header) // 4 * 4])
+    return len(value) * bool((dot and rest == "eyJ") or _JOSE_HEADER.search(decoded))
+
+
+def _key_block(value: str) -> int:
+    """Whether what follows the BEGIN line is a key, and not prose, code or a stand-in."""
+    _, body, *ended = _KEY_MARKERS.split(value)
+    body = re.sub(r"\\+[nr]", "\n", body)
+    runs = re.findall("[A-Za-z0-9+/]+", body)
+    if not runs or _STAND_IN.search(runs[0]):
+        return 0
+    on_its_own_lines = re.fullmatch(r"\s*\n\s*(?:[A-Za-z0-9+/=.…]++\s*+)+", body)
+    is_key = (
+        body.lstrip().startswith("MII")
+        or (on_its_own_lines and (ended or len(runs[-1]) >= 20))
+        or _looks_random(max(runs, key=len), least_odd=2)
+    )
+    return len(value) * bool(is_key)
+
+
+CHECKS: dict[str, Check] = {
+    "jwt": _jwt,
+    "key-block": _key_block,
+    "mixed-case": _mixed_case,
+    "password": _password,
+    "random": random,
+    "secret": _secret,
+    "url-password": _url_password,
+}

@@ -1,4 +1,4 @@
-"""Reads the pack files. Each `[[token]]`, `[[named]]` or `[[rule]]` table becomes an `Entry`.
+"""Reads the pack files. Each table in them becomes an `Entry`, by the function named after it.
 
 Patterns are verbose, as with `(?x)`, and `{NAME}` stands for a fragment from `fragments.toml` or
 from the file's own `[fragments]`. In `hits` and `misses`, what stands between « and » is a pattern
@@ -7,22 +7,22 @@ to draw a random value from, and the rest is plain text.
 
 import re
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from ibexd.core.detect.packs import credentials, numbers
+from ibexd.core.detect.packs import credentials, personal
 from ibexd.core.detect.rules import Check, Rule
 
-_FILES = {
+FILES = {
     "secrets": ("keys", "tokens", "named", "generic"),
     "pii": ("pii",),
     "contact": ("contact",),
     "network": ("network",),
 }
-_CHECKS = credentials.CHECKS | numbers.CHECKS
+_CHECKS = credentials.CHECKS | personal.CHECKS
 _FRAGMENT = re.compile(r"\{([A-Z][A-Z0-9_]*)\}")
 
 _CUT_SHORT_RUNES = 8
@@ -34,6 +34,7 @@ class Entry:
     """A rule as its pack describes it, with the texts that show what it does."""
 
     pack: str
+    file: str
     name: str
     description: str
     pattern: str
@@ -44,11 +45,15 @@ class Entry:
     without_holding_words: str | None = None
     """For a format whose marker comes late: a pattern that no plain word could be the start of."""
 
+    def expand(self, pattern: str) -> str:
+        """The pattern with its fragments written out."""
+        return _FRAGMENT.sub(lambda name: _fragment(self.file, name[1]), pattern)
+
     def rule(self, *, words_are_held: bool) -> Rule:
         pattern = self.pattern if words_are_held else self.without_holding_words or self.pattern
         return Rule(
             self.name,
-            f"(?x){pattern}",
+            f"(?x){self.expand(pattern)}",
             pack=self.pack,
             description=self.description,
             check=self.check,
@@ -58,22 +63,13 @@ class Entry:
 
 @cache
 def read_pack(pack: str) -> tuple[Entry, ...]:
-    return tuple(entry for file in _FILES[pack] for entry in _read_file(pack, file))
-
-
-def _read_file(pack: str, file: str) -> Iterator[Entry]:
-    tables = _toml(file)
-    expand = partial(_expand, _toml("fragments") | tables.get("fragments", {}))
-    for kind, build in (("token", _token), ("named", _named), ("rule", _rule)):
-        for table in tables.get(kind, ()):
-            entry = build(pack=pack, **table)
-            yield replace(
-                entry,
-                pattern=expand(entry.pattern),
-                without_holding_words=expand(entry.without_holding_words or "") or None,
-                hits=[expand(hit, inside="«[^»]*»") for hit in entry.hits],
-                misses=[expand(miss, inside="«[^»]*»") for miss in entry.misses],
-            )
+    return tuple(
+        entry
+        for file in FILES[pack]
+        for kind, build in _KINDS.items()
+        for table in _toml(file).get(kind, ())
+        for entry in build(pack=pack, file=file, **table)
+    )
 
 
 @cache
@@ -81,51 +77,93 @@ def _toml(file: str) -> dict[str, Any]:
     return tomllib.loads(Path(__file__).with_name(f"{file}.toml").read_text("utf-8"))
 
 
-def _expand(fragments: Mapping[str, str], text: str, inside: str | None = None) -> str:
-    if inside:
-        return re.sub(inside, lambda part: _expand(fragments, part[0]), text)
-    return _FRAGMENT.sub(lambda name: f"(?:{_expand(fragments, fragments[name[1]])})", text)
+@cache
+def _fragment(file: str, name: str) -> str:
+    pattern = _toml(file).get("fragments", {}).get(name) or _toml("fragments")[name]
+    return f"(?:{_FRAGMENT.sub(lambda inner: _fragment(file, inner[1]), pattern)})"
 
 
-def _rule(*, check: str | None = None, **fields: Any) -> Entry:
+def _rule(*, check: str | None = None, **fields: Any) -> Iterator[Entry]:
     """Any pattern. `check` names a test of what it matched."""
-    return Entry(check=_CHECKS[check] if check else None, **fields)
+    yield Entry(check=_CHECKS[check] if check else None, **fields)
 
 
 def _token(
     *,
-    prefix: str,
     alphabet: str,
     length: int,
-    distinctive: bool = True,
+    prefix: str = "",
+    prefix_is: Literal["distinctive", "wordlike", "common"] = "distinctive",
+    after: str | None = None,
     tail: str | None = None,
     hits: Sequence[str] = (),
     misses: Sequence[str] = (),
     **fields: Any,
-) -> Entry:
-    """A vendor's prefix, then `length` or more characters of an alphabet, or fewer if cut short.
+) -> Iterator[Entry]:
+    """A vendor's prefix, then a run of an alphabet that is `length` long, or is cut short.
 
-    A prefix that is not `distinctive` also starts ordinary names, so what follows it must have its
-    full length and look random. `tail` is what the run goes on with, if that is not the alphabet.
+    A `wordlike` prefix also starts names, so the run must have its full length and look random. A
+    `common` one tells so little that it never counts cut short. `after` is a URL that stands before
+    the secret and stays. `tail` is what the run goes on with, if not with its alphabet.
     """
     char = f"{{{alphabet.upper()}}}"
-    enough = min(length, _CERTAIN_RUNES) if distinctive else length
-    body = rf"{char}{{{_CUT_SHORT_RUNES}}}(?:{char}{{{enough - _CUT_SHORT_RUNES}}}|{char}*+\Z)"
-    return Entry(
-        pattern=f"{{START}}(?:{prefix}){body}(?:{tail or char})*",
-        check=partial(credentials.token, prefix, distinctive),
-        hits=hits or [f"«(?:{prefix}){char}{{{length}}}»"],
-        misses=[f"«(?:{prefix}){char}{{4}}» is too short", f"«(?:{prefix})x{{{length}}}»", *misses],
+    enough = min(length, _CERTAIN_RUNES) if prefix_is == "distinctive" else length
+    run = f"{char}{{{enough}}}"
+    if prefix_is != "common":
+        run = rf"{char}{{{_CUT_SHORT_RUNES}}}(?:{char}{{{enough - _CUT_SHORT_RUNES}}}|{char}*+\Z)"
+    start = f"(?<={after})" if after else "{START}"
+    tail = tail or ("{ALNUM}" if alphabet in ("hex", "lower", "upper") else char)
+    opening = f"(?:{after or ''})(?:{prefix})"
+    yield Entry(
+        pattern=f"{start}(?:{prefix}){run}(?:{tail})*",
+        check=partial(credentials.token, prefix, prefix_is == "distinctive"),
+        hits=hits or [f"«{opening}{char}{{{length}}}»"],
+        misses=[f"«{opening}{char}{{4}}» is short", f"«{opening}x{{{length}}}»", *misses],
         **fields,
     )
 
 
-def _named(*, vendor: str, value: str, **fields: Any) -> Entry:
-    """A value of a common shape, which is a credential only shortly after its vendor's name."""
-    return Entry(
-        pattern=f"(?<=(?i:{vendor}){{NAMES_A_KEY}})(?:{value}){{URL64}}*",
-        check=credentials.random_value,
-        hits=[f"«(?:{value})»"],
-        misses=[f"build «(?:{value})»"],
+def _named(*, vendor: str, value: str, label: str, **fields: Any) -> Iterator[Entry]:
+    """A `value` of a common shape, shortly after a `vendor`'s name such as `label`."""
+    yield Entry(
+        pattern=f"(?<=(?i:{vendor}){{SOON_AFTER}}){{START}}{{NO_OTHER_ID}}(?:{value})(?!{{URL64}})",
+        check=credentials.random,
+        hits=[f"My {label} key is «{value}»", f'{label.upper()}_API_KEY="«{value}»"'],
+        misses=[f"{label} fixed it in commit «[0-9a-f]{{40}}»", "build «{ALNUM}{32}»"],
         **fields,
     )
+
+
+def _national_id(
+    *,
+    module: str,
+    shape: str | None = None,
+    keyword: str | None = None,
+    value: str = "",
+    label: str = "",
+    hits: Sequence[str] = (),
+    **fields: Any,
+) -> Iterator[Entry]:
+    """A number that a python-stdnum `module` accepts, in a `shape` or after a `keyword`."""
+    entry = partial(Entry, check=partial(personal.national_id, module), **fields)
+    if shape:
+        yield entry(
+            pattern=f"{{NUMBER_START}}(?:{shape}){{NUMBER_END}}",
+            hits=hits or [f"«{shape}»"],
+            misses=[f"build77«{shape}»"],
+        )
+    if keyword:
+        named = f"(?<=(?<![a-z])(?i:{keyword}){{THEN}})"
+        yield entry(
+            pattern=f"{named}{{NUMBER_START}}(?:{value}){{NUMBER_END}}",
+            hits=[f"{label}: «{value}»"],
+            misses=[f"{label}: 12"],
+        )
+
+
+_KINDS: dict[str, Callable[..., Iterator[Entry]]] = {
+    "token": _token,
+    "named": _named,
+    "rule": _rule,
+    "national_id": _national_id,
+}

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from ibexd.core.detect import syntax
 from ibexd.core.detect.packs import PACKS
 from ibexd.core.detect.packs.entries import Entry, read_pack
-from ibexd.core.detect.syntax import Chain, Char, Choice, Node, Repeat
+from ibexd.core.detect.syntax import Chain, Char, Choice, Look, Node, Repeat
 
-_MOST_DRAWS = 5000  # one IBAN in 97 has the right check digits
+_MOST_DRAWS = 100_000  # a checksum and a valid date together can be rarer than 1 in 1,000
 
 
 class Hit(NamedTuple):
@@ -35,7 +35,7 @@ def example(rule_name: str, rng: Random | None = None) -> str:
 def hit(entry: Entry, template: str, rng: Random) -> Hit:
     """Draw from one of the entry's `hits`, until the value has the checksum that it needs."""
     before, pattern, after = re.split("[«»]", template)
-    tree = syntax.parse(pattern)
+    tree = syntax.parse(entry.expand(pattern))
     for _ in range(_MOST_DRAWS):
         value = _draw(tree, rng)
         if entry.check is None or entry.check(value) == len(value):
@@ -43,9 +43,11 @@ def hit(entry: Entry, template: str, rng: Random) -> Hit:
     raise ValueError(f"the rule '{entry.name}' accepts no value of {template}")
 
 
-def miss(template: str, rng: Random) -> str:
-    """Draw from one of an entry's `misses`."""
-    return re.sub("«([^»]*)»", lambda part: _draw(syntax.parse(part[1]), rng), template)
+def miss(entry: Entry, template: str, rng: Random) -> str:
+    """Draw from one of the entry's `misses`."""
+    return re.sub(
+        "«([^»]*)»", lambda part: _draw(syntax.parse(entry.expand(part[1])), rng), template
+    )
 
 
 def _draw(node: Node, rng: Random) -> str:
@@ -56,6 +58,8 @@ def _draw(node: Node, rng: Random) -> str:
             return "".join(_draw(part, rng) for part in parts)
         case Choice(options):
             return _draw(rng.choice(options), rng)
+        case Look():
+            return ""
         case Repeat(body, least, int(most)):
             return "".join(_draw(body, rng) for _ in range(rng.randint(least, most)))
     raise ValueError("only characters, choices and bounded repeats can be drawn from")
