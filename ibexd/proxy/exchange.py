@@ -44,7 +44,7 @@ class Exchange:
         self.response: Response | None = None
         self.failure: RequestFailed | None = None
         self.transcripts: list[Transcript] = []
-        self._config = config
+        self.config = config
         self._observation = observation
 
     async def run(
@@ -73,7 +73,7 @@ class Exchange:
             raise Refused("ibexd speaks HTTP/1.1 only", status=505, code="http_version")
         self.target, self.path = find_target(targets, self.path)
         self.dialect = self._dialect(self.target.upstream_path(self.path))
-        allowed_hosts = self._config.server.allowed_hosts
+        allowed_hosts = self.config.server.allowed_hosts
         credentials.authorize(self.target.agent, client, self.offered_keys, allowed_hosts)
         if client.header(b"upgrade").lower() == "websocket":
             raise Refused("ibexd cannot scan a WebSocket; use HTTP", status=426, code="websocket")
@@ -82,7 +82,7 @@ class Exchange:
         return self.target
 
     async def _read(self, target: Target) -> Call:
-        server = self._config.server
+        server = self.config.server
         body = await self.client.read_body(server.max_request_bytes, server.request_body_seconds)
         outgoing = Outgoing(self.dialect, self.path, self.query, body)
         self.call = Call(self.client, target, server, outgoing)
@@ -120,7 +120,7 @@ class Exchange:
     def _transcript(
         self, side: Literal["request", "response"], write: Callable[[TextRecord], None]
     ) -> Transcript | None:
-        log, request_id = self._config.settings.log, self.client.request_id
+        log, request_id = self.config.settings.log, self.client.request_id
         if log.bodies not in (side, "all"):
             return None
         transcript = Transcript(

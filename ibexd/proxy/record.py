@@ -2,25 +2,22 @@
 
 from collections import Counter
 from datetime import UTC, datetime, timedelta
-from functools import cache
 from http import HTTPMethod
 from urllib.parse import unquote
 
 from ibexd.core.reply.guard import Tally
 from ibexd.core.text.masked import masked
-from ibexd.core.text.policy import Policy
 from ibexd.log.records import Finding, RequestRecord
 from ibexd.proxy.exchange import Exchange
 
 _LONGEST_NAME = 1024
 _SHORTEST_KEY = 8
 _MOST_FINDINGS = 256  # lanes are the upstream's to multiply
-_default_policy = cache(Policy)
 
 
 def record_of(exchange: Exchange, arrived: float, now: float) -> RequestRecord:
     client, call, response = exchange.client, exchange.call, exchange.response
-    policy = exchange.target.agent.policy if exchange.target else _default_policy()
+    agents = [exchange.target.agent] if exchange.target else exchange.config.agents.values()
 
     def written(text: str) -> str:
         """The client chose this text, so it may hold anything."""
@@ -28,7 +25,9 @@ def record_of(exchange: Exchange, arrived: float, now: float) -> RequestRecord:
             return "[too long]"
         for key in exchange.offered_keys:
             text = text.replace(key, "[REDACTED:key]") if len(key) >= _SHORTEST_KEY else text
-        return masked(policy, text)
+        for agent in agents:
+            text = masked(agent.policy, text)
+        return text
 
     outgoing = call.outgoing if call else None
     model = written(outgoing.model) if outgoing else ""

@@ -9,17 +9,20 @@ from ibexd.errors import IbexError, summary
 logger = logging.getLogger("ibexd")
 
 
-class _OneLine(logging.Formatter):
-    """Leaves out the tracebacks that libraries attach, and escapes what is not printable."""
+class OneLine(logging.Formatter):
+    """Leaves out the tracebacks that libraries attach."""
 
     def format(self, record: logging.LogRecord) -> str:
-        message = record.getMessage().strip()
-        return "ibexd: " + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)
+        return f"ibexd: {printable(record.getMessage().strip())}"
+
+
+def printable(text: str) -> str:
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def send_to_stderr() -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_OneLine())
+    handler.setFormatter(OneLine())
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
     logger.setLevel(logging.INFO)

@@ -1,4 +1,4 @@
-"""Replies in each API's own format, built from a list of deltas, and the text read back from them."""
+"""Replies in each API's own format, built from deltas, and the text read back from them."""
 
 import json
 import re

@@ -64,27 +64,33 @@ class Look:
 Node = Char | Chain | Choice | Repeat | Atomic | Look
 
 
-def source(node: Node) -> str:
-    """The node in the syntax of `regex`."""
+def source(node: Node, *, backwards: bool = False) -> str:
+    """The node in the syntax of `regex`, written around two faults in its partial matching.
+
+    After each turn of a repeat it peeks at what comes next. At the end of the text it can then go
+    on without saying that it ran out, and in a lookbehind it takes the start of the text for
+    running out. It does not peek into a lookaround, so one that always succeeds goes in between.
+    """
     match node:
         case Char():
             return node.source
         case Chain():
-            return "".join(map(source, node.parts))
+            return "".join([source(part, backwards=backwards) for part in node.parts])
         case Choice():
-            return f"(?:{'|'.join(map(source, node.options))})"
+            options = [source(option, backwards=backwards) for option in node.options]
+            return f"(?:{'|'.join(options)})"
         case Repeat():
-            most = "" if node.most is None else node.most
-            body = source(node.body)
-            if not isinstance(node.body, Char):
-                # `regex` peeks at a repeated group's first character, and at the end of the text
-                # goes on without saying that it ran out. It does not peek into a lookahead.
-                body = rf"(?>(?=[\s\S])|){body}"
-            return f"(?:{body}){{{node.least},{most}}}{node.mode}"
+            body = source(node.body, backwards=backwards)
+            count = f"{{{node.least},{'' if node.most is None else node.most}}}{node.mode}"
+            if backwards:
+                return rf"(?>(?<=[\s\S])|)(?:{body}){count}"
+            guard = "" if isinstance(node.body, Char) else r"(?>(?=[\s\S])|)"
+            return f"(?:{guard}{body}){count}"
         case Atomic():
-            return f"(?>{source(node.body)})"
+            return f"(?>{source(node.body, backwards=backwards)})"
         case Look():
-            return f"(?{'<' * node.behind}{'!' if node.negated else '='}{source(node.body)})"
+            body = source(node.body, backwards=node.behind)
+            return f"(?{'<' * node.behind}{'!' if node.negated else '='}{body})"
 
 
 def shortest(node: Node) -> int:

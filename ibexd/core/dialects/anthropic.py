@@ -152,7 +152,9 @@ def _replay_block(block: Json) -> tuple[Json, list[Json]]:
         return block | dict.fromkeys(keys, ""), deltas
     if block["type"] in ("tool_use", "server_tool_use", "mcp_tool_use"):
         source = json.dumps(block["input"], ensure_ascii=False)
-        return block | {"input": {}}, [{"type": "input_json_delta", "partial_json": source}]
+        # The SDK gathers an MCP call's deltas only in its beta interface.
+        start = block if block["type"] == "mcp_tool_use" else block | {"input": {}}
+        return start, [{"type": "input_json_delta", "partial_json": source}]
     return block, []
 
 

@@ -179,7 +179,8 @@ class Source:
         says_json = "json" in self._type
         lead = bytes(sample).lstrip(_GAP)
         if not lead:
-            return "sse" if self.promises_a_stream else "json" if says_json else "text"
+            owes_a_reply = self._dialect.event is not None and not is_error
+            return "json" if owes_a_reply or not is_whole else "text"
         if _MEDIA_MAGIC.match(sample) and not says_json:
             return "media"
         if self._type.startswith(("audio/", "image/", "video/")) and len(sample) < _LEAD_BYTES:

@@ -15,7 +15,7 @@ from ibexd.core.detect.scanner import Allowed, Scanner
 from ibexd.core.detect.stage import Match, Scan, Verdict
 from ibexd.core.reply.events import VALUE, context_of
 from ibexd.core.request.texts import RequestText
-from ibexd.core.text.edits import Edit, Edits, apply
+from ibexd.core.text.edits import Edit, Edits, apply, union
 from ibexd.core.text.escapes import escape, unescape
 from ibexd.core.text.masked import Survey
 from ibexd.core.text.policy import Policy
@@ -43,7 +43,7 @@ class Finder:
             for text in texts:
                 again = repeats.masks(text.field.value, is_json=text.field.role.json)
                 if again:
-                    found[text] = _union([*found.get(text, ()), *again])
+                    found[text] = union([*found.get(text, ()), *again])
         return {text: masks for text, masks in found.items() if masks}
 
     def _suspects(self, texts: list[RequestText]) -> Iterable[RequestText]:
@@ -70,13 +70,6 @@ class Finder:
 
 def _context(text: RequestText) -> str:
     return context_of(text.field.where) if text.field.role is VALUE else ""
-
-
-def _union(masks: list[Edit]) -> Edits:
-    merged = Edits()
-    for mask in sorted(masks, key=lambda mask: mask.start):
-        merged.merge(mask)
-    return merged
 
 
 def value_of(text: RequestText, mask: Edit) -> str:

@@ -28,6 +28,11 @@ def key_context(key: str, *, quoted: bool = True) -> str:
     return f'"{key[-KEY_CONTEXT_RUNES:]}": ' + '"' * quoted if key else ""
 
 
+def _could_be_scalar(start: str) -> bool:
+    words = ("true", "false", "null", "-")
+    return bool(_SCALAR.fullmatch(start)) or any(word.startswith(start) for word in words)
+
+
 class ArgumentsScan:
     """Feeds each token to a scan of its own, made by `new_scan(context)`."""
 
@@ -89,7 +94,7 @@ class ArgumentsScan:
                 return position + 1
             end = end_of(_BARE, text, position)
             if end - position <= _LONGEST_SCALAR:
-                if end == len(text):
+                if end == len(text) and _could_be_scalar(text[position:]):
                     self._carry = text[position:]
                     return end
                 if _SCALAR.fullmatch(text, position, end) and text[end] in ",]} \t\r\n":
@@ -129,7 +134,7 @@ class ArgumentsScan:
 
     def _number(self, number: str, start: int, matches: list[Match]) -> None:
         context = key_context(self._key, quoted=False)
-        if self._suspects(context + number):
+        if number[0] not in "tfn" and self._suspects(context + number):
             scan = self._new_scan(context)
             found = [*scan.feed(number)[1], *scan.flush()[1]]
             # Part of a number cannot be replaced and leave valid JSON.

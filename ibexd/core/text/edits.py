@@ -51,6 +51,13 @@ class Edits(list[Edit]):
         del self[: bisect_right(self, offset - 1, key=_END)]
 
 
+def union(edits: Iterable[Edit]) -> Edits:
+    merged = Edits()
+    for edit in sorted(edits, key=attrgetter("start")):
+        merged.merge(edit)
+    return merged
+
+
 def apply(text: str, edits: Iterable[Edit]) -> str:
     return splice(text, ((edit.start, edit.end, edit.text) for edit in edits))
 

@@ -139,14 +139,13 @@ class DocumentFramer:
                 lead += "[null," if at_comma else "["
             else:
                 last = next(reversed(value), None)
-                telling = {
-                    key: value[key]
+                lead += "{" + "".join(
+                    f'"{key}":{json.dumps(value[key])},'
                     for key in _TELLING_KEYS
                     if isinstance(value.get(key), str | int)
                     and len(str(value[key])) < 100
                     and (at_comma or key != last)
-                }
-                lead += json.dumps({"": None} | telling)[:-1] + ","
+                )
                 lead += "" if at_comma else json.dumps(last) + ":"
             if not at_comma:
                 here, there = (*here, last), (*there, 0 if isinstance(value, list) else last)

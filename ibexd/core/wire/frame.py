@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from ibexd.core.text.edits import Edit, Edits, splice
+from ibexd.core.text.edits import Edit, splice, union
 from ibexd.core.wire.jsontext import KEY, Change, Path, locate, skip_gap, string_changes
 
 
@@ -59,10 +59,8 @@ class Patch:
         if isinstance(where, int):
             self._changes += [(where + e.start, where + e.end, e.text) for e in edits]
         elif edits:
-            merged = Edits()
-            for edit in sorted([*self._strings.get(where, ()), *edits], key=lambda e: e.start):
-                merged.merge(edit)
-            self._strings[where] = merged
+            earlier = self._strings.get(where)
+            self._strings[where] = union([*earlier, *edits]) if earlier else edits
 
     def replace(self, path: Path, source: str) -> None:
         self._values[path] = source

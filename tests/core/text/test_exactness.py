@@ -55,3 +55,22 @@ def test_invisible_and_full_width_characters_change_no_verdict(rules, seed):
         whole = redactor.redact(disguised)
         assert whole.translate(plain) == oracle.redacted(text, rules)
         assert "".join(redactor.stream(random_cut(disguised, rng, 3))) == whole
+
+
+lookbehinds = st.lists(
+    st.builds(
+        "(?:{}){}".format,
+        st.sampled_from(["a", "ab", "ab1", "[ab]", ".", r"\w", "a|b1"]),
+        st.sampled_from(["", "", "?", "{2}", "{1,5}", "{0,4}?", "{1,3}+"]),
+    ),
+    min_size=1,
+    max_size=3,
+).map("".join)
+
+
+@given(st.builds("a?(?<{}{})[ab]".format, st.sampled_from("=!"), lookbehinds), st.integers())
+@example("b(?<!ab1.{1,5})a", 0)  # `regex` alone takes the start of the text for running out
+def test_what_is_decided_does_not_wait(pattern, seed):
+    policy = Policy(packs=[], rules={"r": pattern})
+    for text in random_texts(random.Random(seed)):
+        assert Redactor(policy).feed(text + "~") == oracle.redacted(text + "~", {"r": pattern})
