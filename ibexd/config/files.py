@@ -4,19 +4,31 @@ import difflib
 import os
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import inspect
 
+from ibexd.config.agent import AgentSettings
+from ibexd.config.server import DaemonSettings
 from ibexd.config.table import Table
 from ibexd.errors import ConfigError
 
 T = TypeVar("T", bound=Table)
 
 _PROBLEM = re.compile(r"(?P<what>.*?)(?: - at `\$\.?(?P<where>.*)`)?", re.DOTALL)
+_FILES = {"ibexd.toml": DaemonSettings, "agents/NAME.toml": AgentSettings}
+
+
+@contextmanager
+def blaming(source: object) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{source}: {error}") from None
 
 
 def read_text(path: Path) -> str:
@@ -26,6 +38,8 @@ def read_text(path: Path) -> str:
         raise ConfigError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
         text = "\0"
+    except ValueError:
+        raise ConfigError(f"{str(path)!r} is not a file name") from None
     if "\0" in text:
         raise ConfigError(f"{path}: this is not UTF-8 text; save it as UTF-8")
     return text
@@ -37,6 +51,8 @@ def read_toml(path: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         hint = "; put a pattern or a Windows path in 'single quotes'" * ("'\\'" in str(error))
         raise ConfigError(f"{path}: {error}{hint}") from None
+    except RecursionError:
+        raise ConfigError(f"{path}: values are nested too deeply") from None
 
 
 def read_key(
@@ -46,11 +62,13 @@ def read_key(
     if env is not None:
         key, source = os.environ.get(env, ""), f"api_key_env: the environment variable {env}"
     elif file is not None:
-        key, source = read_text(folder / file), f"api_key_file: {folder / file}"
+        with blaming("api_key_file"):
+            key, source = read_text(folder / file), f"api_key_file: {folder / file}"
     elif credential is not None:
         source = f"api_key_credential: the systemd credential '{credential}'"
         store = os.environ.get("CREDENTIALS_DIRECTORY")
-        key = read_text(Path(store, credential)) if store else ""
+        with blaming(source):
+            key = read_text(Path(store, credential)) if store else ""
     else:
         return None
     key = key.strip()
@@ -78,6 +96,7 @@ def convert(data: dict[str, Any], table: type[T], source: object) -> T:
         assert problem is not None
         where = problem["where"] or ""
         what = _explain(problem["what"], inspect.type_info(table), where)
+        where = _with_map_key(where, data, inspect.type_info(table))
         raise ConfigError(f"{source}: {where}{': ' * bool(where)}{what}") from None
 
 
@@ -88,13 +107,36 @@ def _explain(what: str, root: inspect.Type, where: str) -> str:
         if homes := [home for home, name in _keys(root) if name == unknown[1]]:
             home = f"under [{homes[0]}]" if homes[0] else "at the top, before any [table]"
             return f"unknown key {unknown[1]!r}; it belongs {home}"
+        for name, table in _FILES.items() if not where else ():
+            if unknown[1] in table.__struct_fields__:
+                return f"unknown key {unknown[1]!r}; it belongs in {name}"
         return f"unknown key {unknown[1]!r}; {nearest(unknown[1], _names(expected))}"
     if missing := re.fullmatch(r"Object missing required field `(.*)`", what):
         return f"the key '{missing[1]}' is missing"
-    if isinstance(expected, inspect.LiteralType) and (value := re.search(r"value '(.*)'", what)):
-        return f"unknown value '{value[1]}'; {nearest(value[1], map(str, expected.values))}"
+    if isinstance(expected, inspect.LiteralType) and (value := re.search(r"value (.*)", what)):
+        return f"unknown value {value[1]}; {nearest(value[1][1:-1], map(str, expected.values))}"
     what = what.replace(" | null", "").replace("`object`", "`table`")
+    holds_tables = isinstance(getattr(expected, "item_type", None), inspect.StructType)
+    if holds_tables and what.endswith("got `table`"):
+        what += f"; write [[{where}]], with two brackets"
+    elif what == "Expected `str`, got `table`":
+        what += "; put a name with a dot in quotes"
     return what.replace("Expected", "expected")
+
+
+def _with_map_key(where: str, data: Any, root: inspect.Type) -> str:
+    """For a bad value in a table of free names, msgspec leaves the name out."""
+    path = where.removesuffix("[...]")
+    if path == where:
+        return where
+    for step in path.split("."):
+        data = data[step]
+    expected = _type_at(root, where)
+    valid = expected.values if isinstance(expected, inspect.LiteralType) else None
+    for name, value in data.items():
+        if not (isinstance(value, str) and value and (valid is None or value in valid)):
+            return f"{path}.{name if name.isprintable() else repr(name)}"
+    return where
 
 
 def _names(table: inspect.StructType) -> list[str]:

@@ -3,8 +3,7 @@
 import logging
 import os
 import ssl
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import msgspec
 
 from ibexd.config.agent import AgentSettings, GuardSettings
-from ibexd.config.files import convert, read_key, read_text, read_toml
+from ibexd.config.files import blaming, convert, read_key, read_text, read_toml
 from ibexd.config.policy import build_document_stages, build_policy
 from ibexd.config.review import require_logged_replies
 from ibexd.config.server import DaemonSettings, ServerSettings
@@ -94,14 +93,14 @@ def load_config(
         settings = msgspec.structs.replace(settings, server=flags)
 
     if with_keys:
-        with _blaming(main_file):
+        with blaming(main_file):
             settings.alerts.webhook()  # so that a missing one shows now, not at the first alert
 
     described = _describe_agents(folder, files, upstream)
     base = folder or Path()
     keys: dict[str, str | None] = dict.fromkeys(described)
     for name, (source, agent) in described.items() if with_keys else ():
-        with _blaming(f"{source}: upstream"):
+        with blaming(f"{source}: upstream"):
             named = agent.upstream
             keys[name] = read_key(
                 base,
@@ -112,13 +111,13 @@ def load_config(
 
     agents = {}
     for name, (source, agent) in described.items():
-        with _blaming(source):
+        with blaming(source):
             require_logged_replies(agent.review, settings.log)
             agents[name] = _build_agent(
                 name,
                 agent,
                 filter(None, keys.values()),
-                _read_ca(base / agent.upstream.ca_file) if agent.upstream.ca_file else None,
+                _read_ca(agent.upstream.ca_file, base),
                 keys[name],
                 {
                     review.name: read_key(base, env=review.api_key_env, file=review.api_key_file)
@@ -199,22 +198,17 @@ def _listing(folder: Path) -> list[Path]:
 def _read_quarantine(guard: GuardSettings, folder: Path) -> tuple[str, ...]:
     if guard.quarantine_file is None:
         return guard.quarantine
-    with _blaming("guard.quarantine_file"):
+    with blaming("guard.quarantine_file"):
         return (*guard.quarantine, *read_text(folder / guard.quarantine_file).split("\n"))
 
 
-def _read_ca(path: Path) -> str:
-    pem = read_text(path).encode("ascii", "ignore").decode()  # bundles carry comments in any script
+def _read_ca(name: str | None, folder: Path) -> str | None:
+    if name is None:
+        return None
+    with blaming("upstream.ca_file"):  # bundles carry comments in any script
+        pem = read_text(path := folder / name).encode("ascii", "ignore").decode()
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
     except (ssl.SSLError, ValueError):
         raise ConfigError(f"upstream.ca_file: {path} holds no PEM certificate") from None
     return pem
-
-
-@contextmanager
-def _blaming(source: object) -> Iterator[None]:
-    try:
-        yield
-    except ConfigError as error:
-        raise ConfigError(f"{source}: {error}") from None
