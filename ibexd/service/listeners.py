@@ -5,7 +5,6 @@ import os
 import socket
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 from ibexd.config.load import Config
@@ -29,7 +28,7 @@ class Listeners:
         proxy = [each for name, each in passed if name != _ADMIN_NAME]
         admin = [each for name, each in passed if name == _ADMIN_NAME]
         proxy = proxy or [_listen(server.listen, "--listen")]
-        admin = admin or [_listen(server.admin_listen, "--admin-listen")]
+        admin = admin or [_listen_for_admin(server.admin_listen)]
         return cls(proxy, admin, [address_of(each) for each in proxy])
 
     def make_way(self) -> None:
@@ -61,24 +60,23 @@ def resolve(text: str) -> Address:
     return Address(host, address.port)
 
 
-def _listen(text: str, flag: str) -> socket.socket:
+def _listen_for_admin(text: str) -> socket.socket:
+    """Takes the port over from a daemon that has called `make_way`."""
+    with suppress(ConfigError):
+        return _listen(text, "--admin-listen")
+    listener = _listen(text, "--admin-listen", reuse_port=True)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, False)  # no sharing of connections
+    return listener
+
+
+def _listen(text: str, flag: str, *, reuse_port: bool = False) -> socket.socket:
     address = resolve(text)
+    family, _, _, _, where = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
+    both = address.host == "::" and socket.has_dualstack_ipv6()
     try:
-        return _bind(address)
+        return socket.create_server(
+            where, family=family, backlog=_BACKLOG, reuse_port=reuse_port, dualstack_ipv6=both
+        )
     except OSError as error:
         reason = os.strerror(error.errno or errno.EINVAL)
         raise ConfigError(f"cannot listen on {address}: {reason}; choose another {flag}") from None
-
-
-def _bind(address: Address) -> socket.socket:
-    """Shares the port with a daemon that has called `make_way`, and with no later one."""
-    family, _, _, _, where = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
-    dual = address.host == "::"
-    bind = partial(
-        socket.create_server, where, family=family, backlog=_BACKLOG, dualstack_ipv6=dual
-    )
-    with suppress(OSError):
-        return bind()
-    listener = bind(reuse_port=True)
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, False)
-    return listener

@@ -2,7 +2,7 @@
 
 import ssl
 
-from ibexd.config.files import read_text
+from ibexd.config.files import blaming, read_text
 from ibexd.config.load import Config
 from ibexd.errors import ConfigError
 
@@ -13,10 +13,10 @@ def listener_context(config: Config) -> ssl.SSLContext | None:
         return None
     chain, key = config.folder / server.tls_cert_file, config.folder / server.tls_key_file
     # OpenSSL's own errors do not say which of the two files is at fault.
-    if "CERTIFICATE-----" not in read_text(chain):
-        raise ConfigError(f"server.tls_cert_file: {chain} holds no PEM certificate")
-    if "PRIVATE KEY-----" not in read_text(key):
-        raise ConfigError(f"server.tls_key_file: {key} holds no PEM private key")
+    for setting, path, kind in (("cert", chain, "certificate"), ("key", key, "private key")):
+        with blaming(f"server.tls_{setting}_file"):
+            if f"{kind.upper()}-----" not in read_text(path):
+                raise ConfigError(f"{path} holds no PEM {kind}")
 
     def refuse_to_prompt() -> str:
         raise ConfigError(f"server.tls_key_file: {key} has a passphrase; 'openssl pkey' removes it")
