@@ -16,9 +16,20 @@ _PLAIN_FORMS = (
     | dict.fromkeys((0xA0, *range(0x2000, 0x200B), 0x202F, 0x3000), ord(" "))
     | dict.fromkeys((0x2010, 0x2011, 0x2012, 0x2212), ord("-"))
 )
-_HAS_PLAIN_FORM = re.compile(f"[{''.join(map(chr, _PLAIN_FORMS))}]+")
+_PLAIN = "".join(map(chr, _PLAIN_FORMS))
+# These open with one bare class, which `re` searches for several times faster than a repeat.
+_HAS_PLAIN_FORM = re.compile(f"[{_PLAIN}][{_PLAIN}]*")
+_RESIZED = re.compile(
+    rf"[{INVISIBLE}\ud800-\udbff]"
+    rf"(?:(?<=[{INVISIBLE}])[{INVISIBLE}]*|(?<=[\ud800-\udbff])[\udc00-\udfff])"
+)
+_FOLDABLE = re.compile(rf"[{INVISIBLE}{_PLAIN}\ud800-\udbff]")
 
 _FOLDED_START, _FOLDED_END = itemgetter(0), itemgetter(1)
+
+
+def _is_folded(text: str) -> bool:
+    return text.isascii() or not _FOLDABLE.search(text)
 
 
 class Folding:
@@ -29,7 +40,7 @@ class Folding:
     """
 
     ascii_is_folded = True
-    resized = re.compile(f"[{INVISIBLE}]+|{SURROGATE_PAIR}")
+    resized = _RESIZED
     """Stretches whose folded form, given by `replace`, may have another length."""
 
     def __init__(self) -> None:
@@ -53,7 +64,7 @@ class Folding:
         return "\ud800" <= text[-1:] <= "\udbff"
 
     def fold(self, delta: str) -> str:
-        if self.ascii_is_folded and delta.isascii() and not self._carry:
+        if self.ascii_is_folded and not self._carry and _is_folded(delta):
             self.length += len(delta)
             self._folded_length += len(delta)
             return delta

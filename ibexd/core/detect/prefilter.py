@@ -20,15 +20,22 @@ from ibexd.core.detect.syntax import (
     Look,
     Node,
     Repeat,
+    longest,
+    lookbehind,
     shortest,
 )
 
 SEPARATOR = "\0"
 """Texts joined by this can be probed at once: it passes for the start of a text."""
 
+ENDING_RUNES = 256
+
+_BOUNDARY_RUNES = 3
 _NOT_ASCII = ord("?")
 _NOTHING = r"\xff"  # no probe holds this byte
 _MOST_COPIES = 1000  # RE2's limit on the product of nested counts
+# Run together, sketches multiply the states of their counts, until the automaton never warms up.
+_COARSE_COPIES = 12
 
 _OPTIONS = re2.Options()
 _OPTIONS.encoding = re2.Options.Encoding.LATIN1
@@ -74,17 +81,71 @@ class Locator:
         return found.start() if found else None
 
 
-def sketch(tree: Node, *, unfinished: bool) -> str:
-    """With `unfinished`, the sketch also matches where the text ends inside the rule."""
+def readable(node: Node) -> frozenset[int]:
+    """The bytes of a probe that the node can consume, or look ahead past."""
+    match node:
+        case Char():
+            return node.ascii | {_NOT_ASCII} if node.beyond_ascii else node.ascii
+        case Chain(parts) | Choice(parts):
+            return frozenset().union(*map(readable, parts))
+        case Look(behind=True) | Look(body=Char()):
+            return frozenset()
+        case _:
+            return readable(node.body)
+
+
+def sketch(tree: Node, *, unfinished: bool, coarse: bool) -> str:
+    """With `unfinished`, the sketch also matches where the text ends inside the rule.
+
+    A `coarse` one leaves long repeats uncounted.
+    """
+    return _sketch(tree, unfinished, _COARSE_COPIES if coarse else _MOST_COPIES)
+
+
+def bulk_sketch(tree: Node) -> str:
+    """A looser sketch for long texts, where building the automaton's states is the main cost.
+
+    It may miss a rule that is still under way, but then the last `ENDING_RUNES` show that.
+    """
+    outlasts_ending = longest(tree) + lookbehind(tree) > ENDING_RUNES
+    match tree:
+        case Chain((Look(lead, behind=True, negated=False), *rest)):
+            # An uncounted gap stays open to the end, and doubles the states of all the others.
+            if keyword := _before_gap(lead):
+                return _sketch(keyword, False, _COARSE_COPIES)
+            # Without the boundary before them, RE2 merges the rules' prefixes into one tree.
+            if longest(lead) <= _BOUNDARY_RUNES and isinstance(rest[0], Char | Choice):
+                tree = Chain(tuple(rest))
+    return _sketch(tree, outlasts_ending, _COARSE_COPIES)
+
+
+def _before_gap(node: Node) -> Node | None:
+    """The node up to its first long repeat of nearly any character, if it has one."""
+    match node:
+        case Repeat(Char(ascii=codes), most=int(most)):
+            is_gap = most >= _COARSE_COPIES and len(codes) > len(ASCII) * 3 // 4
+            return Chain(()) if is_gap else None
+        case Repeat():
+            return _before_gap(node.body) and Chain(())
+        case Chain(parts):
+            for index, part in enumerate(parts):
+                if opening := _before_gap(part):
+                    return Chain((*parts[:index], opening))
+        case Choice(options) if any(map(_before_gap, options)):
+            return Choice(tuple(_before_gap(option) or option for option in options))
+    return None
+
+
+def _sketch(tree: Node, unfinished: bool, copies: int) -> str:
     parts = tree.parts if isinstance(tree, Chain) else (tree,)
     if len(parts) == 1 and isinstance(parts[0], Choice):
-        options = (sketch(option, unfinished=unfinished) for option in parts[0].options)
+        options = (_sketch(option, unfinished, copies) for option in parts[0].options)
         return f"(?:{'|'.join(options)})"
-    body = _begun(tree, _MOST_COPIES) if unfinished else _loose(tree, _MOST_COPIES, "")
-    return _lead(parts) + body
+    body = _begun(tree, copies) if unfinished else _loose(tree, copies, "")
+    return _lead(parts, copies) + body
 
 
-def _lead(parts: Sequence[Node]) -> str:
+def _lead(parts: Sequence[Node], copies: int) -> str:
     """RE2 has no lookbehind, so consume what the most telling leading one asks for."""
     looks = []
     for part in parts:
@@ -94,7 +155,7 @@ def _lead(parts: Sequence[Node]) -> str:
             looks.append(part)
     for look in looks:
         if not look.negated:
-            return sketch(look.body, unfinished=False)
+            return _sketch(look.body, False, copies)
     for look in looks:
         if isinstance(look.body, Char):
             return f"(?:\\A|{_class(ASCII - look.body.ascii | {ord(SEPARATOR)}, True)})"

@@ -7,8 +7,18 @@ import regex
 
 from ibexd.core.detect import syntax
 from ibexd.core.detect.folding import fold
-from ibexd.core.detect.prefilter import Locator, Prefilter, probe, sketch
-from ibexd.core.detect.syntax import Chain, Char, Node, Repeat
+from ibexd.core.detect.prefilter import (
+    ENDING_RUNES,
+    Locator,
+    Prefilter,
+    bulk_sketch,
+    probe,
+    readable,
+    sketch,
+)
+from ibexd.core.detect.syntax import Chain, Char, Look, Node, Repeat
+
+_BULK_RUNES = 1 << 12  # above this, a looser prefilter that warms up sooner is the faster one
 
 Check = Callable[[str], int]
 """Given what a rule's head matched: how much of it is a hit, from its start, or 0 for none."""
@@ -60,6 +70,8 @@ class Rule:
         self.lookbehind = syntax.lookbehind(tree)
         self._head, unit = _split(tree)
         self.head = Matcher(self._head)
+        self._read = _with_lookahead(self._head)
+        self.shortest = syntax.shortest(self._head)
         # A tail of one character class is taken in one step, any other a unit at a time.
         self.tail_is_run = isinstance(unit, Char)
         if isinstance(unit, Char):
@@ -80,21 +92,39 @@ class Rule:
 
     @cached_property
     def stream_sketch(self) -> str:
-        return sketch(self._head, unfinished=True)
+        return sketch(self._read, unfinished=True, coarse=True)
 
     @cached_property
     def whole_sketch(self) -> str:
-        return sketch(self._head, unfinished=False)
+        return sketch(self._read, unfinished=False, coarse=True)
+
+    @cached_property
+    def bulk_sketch(self) -> str:
+        return bulk_sketch(self._read)
+
+    @cached_property
+    def reads(self) -> frozenset[int]:
+        """The bytes of a probe that an attempt can read on through."""
+        return readable(self._head)
 
     @cached_property
     def locator(self) -> Locator:
-        return Locator(self.stream_sketch)
+        return Locator(sketch(self._read, unfinished=True, coarse=False))
+
+
+def _with_lookahead(head: Node) -> Node:
+    """RE2 has no lookahead either, but a sketch may consume the one that a head ends with."""
+    match head:
+        case Chain((*parts, Look(body, behind=False, negated=False))):
+            return Chain((*parts, body))
+    return head
 
 
 def _split(tree: Chain) -> tuple[Node, Node | None]:
     match tree.parts[-1]:
         case Repeat(unit, least, None, "" | "+") as last if syntax.shortest(unit):
-            return Chain((*tree.parts[:-1], Repeat(unit, least, least, last.mode))), unit
+            required = [Repeat(unit, least, least, last.mode)] if least else []
+            return Chain((*tree.parts[:-1], *required)), unit
     return tree, None
 
 
@@ -104,6 +134,7 @@ class RuleSet:
     def __init__(self, rules: Sequence[Rule]) -> None:
         self.rules = tuple(rules)
         self.lookbehind = max((rule.lookbehind for rule in rules), default=0)
+        self.shortest = [rule.shortest for rule in rules]
 
     @cached_property
     def in_streams(self) -> Prefilter:
@@ -113,6 +144,20 @@ class RuleSet:
     def in_wholes(self) -> Prefilter:
         return Prefilter([rule.whole_sketch for rule in self.rules])
 
+    @cached_property
+    def in_bulk(self) -> Prefilter:
+        return Prefilter([rule.bulk_sketch for rule in self.rules])
+
+    def candidates(self, probed: bytes) -> list[int]:
+        """The rules that may match in this probe, or be under way at its end."""
+        if len(probed) <= _BULK_RUNES:
+            return self.in_streams.candidates(probed)
+        under_way = self.in_streams.candidates(probed[-ENDING_RUNES:])
+        return list({*self.in_bulk.candidates(probed), *under_way})
+
     def suspects(self, text: str) -> bool:
         """False only if no rule matches in this whole text."""
-        return bool(self.rules and self.in_wholes.candidates(probe(text)))
+        if not self.rules:
+            return False
+        prefilter = self.in_bulk if len(text) > _BULK_RUNES else self.in_wholes
+        return bool(prefilter.candidates(probe(text)))

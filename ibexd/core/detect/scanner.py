@@ -9,7 +9,7 @@ for each place that the prefilter points to.
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,6 +47,18 @@ class _Progress:
     growing: dict[int, int] = field(default_factory=dict)  # rules in a tail, and how far
 
 
+def _blocks(text: str) -> Iterator[str]:
+    """Cut after a line or a word where possible, since few rules are under way there."""
+    start = 0
+    while start < len(text):
+        end = start + _BLOCK_RUNES
+        if end < len(text):
+            middle = end - _BLOCK_RUNES // 2
+            end = text.rfind("\n", middle, end) + 1 or text.rfind(" ", middle, end) + 1 or end
+        yield text[start:end]
+        start = end
+
+
 class Scanner:
     """The stream stage for patterns. `context` is text that lookbehind sees before the lane."""
 
@@ -66,8 +78,7 @@ class Scanner:
 
     def feed(self, delta: str) -> Verdict:
         if len(delta) > _BLOCK_RUNES:
-            starts = range(0, len(delta), _BLOCK_RUNES)
-            verdicts = [self.feed(delta[start : start + _BLOCK_RUNES]) for start in starts]
+            verdicts = [self.feed(block) for block in _blocks(delta)]
             return verdicts[-1][0], [match for _, matches in verdicts for match in matches]
         progress = self._progress
         spent = progress.held - self._set.lookbehind - self._origin
@@ -92,7 +103,7 @@ class Scanner:
     def _scan(self, progress: _Progress, *, final: bool) -> Verdict:
         text, origin, rules = self._text, self._origin, self._set.rules
         probed = probe(text)
-        candidates = self._set.in_streams.candidates(probed)
+        candidates = self._set.candidates(probed)
         resume, growing = progress.resume, progress.growing
         if growing:
             candidates = list({*candidates, *growing})
@@ -101,7 +112,18 @@ class Scanner:
 
         start, hold = progress.held - origin, len(text)
         matches: list[Match] = []
-        for index in sorted(candidates):
+        pending, shortest = hold - start, self._set.shortest
+        if len(candidates) > 1:
+            candidates = sorted(candidates, key=shortest.__getitem__)
+        for index in candidates:
+            # One letter starts dozens of rules. Skip those that have too little text to match, and
+            # cannot have begun before the hold point.
+            if (
+                pending < shortest[index]
+                and (hold == start or probed[hold - 1] not in rules[index].reads)
+                and index not in growing
+            ):
+                continue
             position = max(start, resume[index] - origin) if index in resume else start
             known = len(matches)
             try:

@@ -118,23 +118,24 @@ def lookbehind(node: Node) -> int:
         case Chain(parts) | Choice(parts):
             return max((lookbehind(part) for part in parts if type(part) is not Char), default=0)
         case Look(behind=True):
-            return _longest(node.body) + lookbehind(node.body)
+            return longest(node.body) + lookbehind(node.body)
         case _:
             return lookbehind(node.body)
 
 
-def _longest(node: Node) -> int:
+def longest(node: Node) -> int:
+    """The most characters that the node can consume."""
     match node:
         case Char():
             return 1
         case Chain():
-            return sum(map(_longest, node.parts))
+            return sum(map(longest, node.parts))
         case Choice():
-            return max(map(_longest, node.options))
+            return max(map(longest, node.options))
         case Repeat():
-            return _longest(node.body) * (1 << 30 if node.most is None else node.most)
+            return longest(node.body) * (1 << 30 if node.most is None else node.most)
         case Atomic():
-            return _longest(node.body)
+            return longest(node.body)
         case Look():
             return 0
 

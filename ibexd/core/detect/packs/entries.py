@@ -110,7 +110,8 @@ def _token(
     enough = min(length, _CERTAIN_RUNES) if prefix_is == "distinctive" else length
     run = f"{char}{{{enough}}}"
     if prefix_is != "common":
-        run = rf"{char}{{{_CUT_SHORT_RUNES}}}(?:{char}{{{enough - _CUT_SHORT_RUNES}}}|{char}*+\Z)"
+        more = enough - _CUT_SHORT_RUNES
+        run = rf"{char}{{{_CUT_SHORT_RUNES}}}(?:{char}{{{more}}}|{char}{{0,{more}}}+\Z)"
     start = f"(?<={after})" if after else "{START}"
     tail = tail or ("{ALNUM}" if alphabet in ("hex", "lower", "upper") else char)
     opening = f"(?:{after or ''})(?:{prefix})"

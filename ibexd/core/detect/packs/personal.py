@@ -33,6 +33,7 @@ _NOT_A_PHONE = re.compile(
       | [0-3]?\d([./-])[0-3]?\d\2(?:19|20)\d\d(?:[ ].*)?
       | (?:19|20)\d\d[/-](?:19|20)\d\d | [01]\d[03]0-[012]\d[03]0  # years, opening hours
       | \d+\.\d+ | (?:[12]?\d?\d\.){3}[12]?\d?\d                   # a decimal, an IP address
+      | \d[\d.]*\.\d(?:\.\d+)*                                     # a version, a section
       | \d{1,3}(?:[ .]\d{3})*[ .]000 | [1-9]\d{0,2}0{4,}           # a round amount
     )"""
 )
