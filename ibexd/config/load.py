@@ -199,7 +199,10 @@ def _read_quarantine(guard: GuardSettings, folder: Path) -> tuple[str, ...]:
     if guard.quarantine_file is None:
         return guard.quarantine
     with blaming("guard.quarantine_file"):
-        return (*guard.quarantine, *read_text(folder / guard.quarantine_file).split("\n"))
+        text = read_text(path := folder / guard.quarantine_file)
+    if not text.strip():
+        logger.warning("%s is empty, so it quarantines nothing", path)
+    return (*guard.quarantine, *text.split("\n"))
 
 
 def _read_ca(name: str | None, folder: Path) -> str | None:

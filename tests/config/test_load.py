@@ -122,6 +122,12 @@ def test_a_file_that_is_not_read_is_named(tmp_path, caplog):
     assert [message.split(" is not read")[0] for message in caplog.messages] == [*map(str, strays)]
 
 
+def test_an_empty_quarantine_file_is_named(tmp_path, caplog):
+    (tmp_path / "words").write_text("\n")
+    load_config(write_config(tmp_path, {"bot": URL + "guard.quarantine_file = 'words'"}))
+    assert caplog.messages == [f"{tmp_path}/words is empty, so it quarantines nothing"]
+
+
 def test_flags_win_and_no_agent_means_the_built_in_ones(tmp_path):
     (tmp_path / "ibexd.toml").write_text("server = { workers = 2, drain_seconds = 1 }")
     config = load_config(tmp_path, server={"workers": 3})

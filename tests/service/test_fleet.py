@@ -1,6 +1,7 @@
-"""The shipped HAProxy and Prometheus configurations, with only their addresses and pace changed."""
+"""The shipped configurations for a fleet, with only their addresses and pace changed."""
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -152,12 +153,13 @@ def test_a_rolling_restart_breaks_no_stream(fleet, upstream):
     assert not fleet.query('max_over_time(ibex_proxy_requests_total{outcome!="ok"}[1m])')
 
 
-def test_a_cut_stays_a_cut_and_a_dead_instance_is_passed_over(fleet, upstream, gate):
-    def dies(peer):
-        peer.head()
-        peer.send(*chat_stream(["Some words ", "and more"])[:2])
-        peer.die()
+def dies(peer):
+    peer.head()
+    peer.send(*chat_stream(["Some words ", "and more"])[:2])
+    peer.die()
 
+
+def test_a_cut_stays_a_cut_and_a_dead_instance_is_passed_over(fleet, upstream, gate):
     upstream.script = dies
     assert Stream(fleet.url).begun().text() is None
     assert len(upstream.requests) == 1  # and it was not sent again
@@ -169,3 +171,27 @@ def test_a_cut_stays_a_cut_and_a_dead_instance_is_passed_over(fleet, upstream, g
     gate.open()
     assert {stream.text() for stream in streams} == {None, gate.text}
     assert [Stream(fleet.url).text() for _ in range(4)] == [gate.text] * 4
+
+
+def test_the_documented_nginx_settings_stream_and_pass_a_cut_on(
+    launch, run, upstream, gate, tmp_path
+):
+    location = re.search(r"(?s)```nginx(.*?)```", (CONFIG.parent / "docs/fleet.md").read_text())[1]
+    url = f"http://{free_address()}"
+    scratch = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    (tmp_path / "nginx.conf").write_text(f"""
+        daemon off; master_process off; pid nginx.pid; events {{}}
+        http {{
+            access_log off; {" ".join(f"{each}_temp_path {each};" for each in scratch)}
+            upstream ibexd {{ server {launch().ready().url[7:]}; }}
+            server {{ listen {url[7:]}; {location} }}
+        }}
+    """)
+    run("nginx", "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr")
+    eventually(lambda: not refuses(url))
+
+    stream = Stream(url).begun()
+    gate.open()
+    assert stream.text() == gate.text
+    upstream.script = dies
+    assert Stream(url).begun().text() is None
