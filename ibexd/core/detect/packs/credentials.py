@@ -35,7 +35,8 @@ _NOT_A_SECRET = re.compile(
     r"""(?x)
       (?i: \A(?:your|my|test|fake)[_-] | example | placeholder | change_?me | redacted | x{5} )
     | \A(?:pk_live_|pk_test_|pk-lf-|pk\.eyJ|sb_publishable_|age1|phc_|ssh-|arn:)    # public
-    | \A0x[0-9a-fA-F]{40}\Z | :// | \A(?:~|\.\.?)?(?:/[a-z._][a-z0-9._-]*){2} | \A[\d.:TZ+-]+\Z
+    | \A0x[0-9a-fA-F]{40}\Z | :// | \A[\d.:TZ+-]+\Z    # a wallet, a URL, a time
+    | \A(?:~|\.\.?)?(?:/[a-z._][a-z0-9._-]*){2}(?:/|\Z)    # a path
     """
 )
 _STOCK_PASSWORD = re.compile(
