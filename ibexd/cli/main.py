@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from ibexd.cli.options import config_option, state_dir_option
-from ibexd.errors import IbexError
+from ibexd.errors import IbexError, printable
 
 # Each is `ibexd.cli.NAME.NAME`. Importing them lazily keeps `ibexd logs show` quick.
 COMMANDS = ("check", "dashboard", "demo", "init", "key", "logs", "rules", "scan")
@@ -85,4 +85,4 @@ def main() -> None:
     try:
         ibexd(prog_name="ibexd")
     except IbexError as error:
-        sys.exit(f"ibexd: {error}")
+        sys.exit(f"ibexd: {printable(str(error))}")

@@ -138,8 +138,8 @@ def _build_agent(
     review_keys: Mapping[str, str | None],
     quarantined: tuple[str, ...],
 ) -> Agent:
-    guard = msgspec.structs.replace(settings.guard, quarantine=quarantined, quarantine_file=None)
-    policy, stages = build_policy(guard, Path(), provider_keys), build_document_stages(guard)
+    policy = build_policy(settings.guard, quarantined, provider_keys)
+    stages = build_document_stages(settings.guard)
     return Agent(name, settings, policy, stages, trusted_ca, provider_key, review_keys, quarantined)
 
 

@@ -3,11 +3,10 @@
 import pkgutil
 from collections.abc import Callable, Iterable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from ibexd.config.agent import GuardSettings, StageSettings
-from ibexd.config.files import nearest, read_text
+from ibexd.config.files import nearest
 from ibexd.core.detect.literals import QUARANTINE
 from ibexd.core.detect.packs import PACKS
 from ibexd.core.detect.rules import Rule
@@ -18,10 +17,9 @@ from ibexd.core.text.policy import Policy
 from ibexd.errors import ConfigError
 
 
-def build_policy(guard: GuardSettings, folder: Path, provider_keys: Iterable[str] = ()) -> Policy:
-    quarantine = list(guard.quarantine)
-    if guard.quarantine_file is not None:
-        quarantine += read_text(folder / guard.quarantine_file).split("\n")
+def build_policy(
+    guard: GuardSettings, quarantined: Iterable[str], provider_keys: Iterable[str]
+) -> Policy:
     policy = Policy(
         packs=guard.packs,
         rules=[_rule(rule.name, rule.pattern, rule.description) for rule in guard.rules],
@@ -30,7 +28,7 @@ def build_policy(guard: GuardSettings, folder: Path, provider_keys: Iterable[str
         tool_calls=guard.tool_calls,
         holdback=guard.holdback,
         holdback_runes=guard.holdback_runes,
-        quarantine=quarantine,
+        quarantine=quarantined,
         allow=guard.allow,
         provider_keys=provider_keys,
         plugins=[Plugin(*_load(stage, "stages", ("feed", "flush"))) for stage in guard.stages],

@@ -117,15 +117,25 @@ class Server:
     async def _accept(self, listener: socket.socket, connections: trio.Nursery) -> None:
         listener.setblocking(False)
         with listener:
-            while True:
-                await trio.lowlevel.wait_readable(listener)
-                try:
-                    for _ in range(_ACCEPTS_AT_ONCE):
-                        connections.start_soon(_Connection(self, *listener.accept()).run)
-                except OSError as error:
-                    if error.errno in _OUT_OF_RESOURCES:
-                        logger.error("cannot accept a connection: %s", error.strerror)
+            try:
+                while True:
+                    await trio.lowlevel.wait_readable(listener)
+                    if not self._take(listener, connections, _ACCEPTS_AT_ONCE):
                         await trio.sleep(1)
+            finally:
+                # Closing the listener would reset those that the kernel has accepted already.
+                self._take(listener, connections, socket.SOMAXCONN)
+
+    def _take(self, listener: socket.socket, connections: trio.Nursery, most: int) -> bool:
+        """False if the process has run out of descriptors or memory."""
+        try:
+            for _ in range(most):
+                connections.start_soon(_Connection(self, *listener.accept()).run)
+        except OSError as error:
+            if error.errno in _OUT_OF_RESOURCES:
+                logger.error("cannot accept a connection: %s", error.strerror)
+                return False
+        return True
 
 
 class _Connection:

@@ -93,7 +93,7 @@ class Forced:
         call, revision = self._call, Revision()
         dialect, agent = call.outgoing.dialect, call.target.agent
         head = response.head._replace(content_encoding="")
-        source = Source(dialect, head, lambda *_: False, call.server.limits, len(body))
+        source = Source(dialect, head, lambda _: (), call.server.limits, len(body))
         guard = response.new_guard(call, revision, None, layer=1)
         for batch in (*source.feed(body), *source.flush()):
             guard.feed(batch, 0)

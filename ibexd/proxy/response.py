@@ -87,7 +87,7 @@ class Response:
 
     def open(self, held_bytes: int) -> Source:
         dialect, limits = self._call.outgoing.dialect, self._call.server.limits
-        self.source = Source(dialect, self.head, self.inspection.suspects, limits, held_bytes)
+        self.source = Source(dialect, self.head, self.inspection.sift, limits, held_bytes)
         return self.source
 
     async def relay(self, sink: Sink) -> None:

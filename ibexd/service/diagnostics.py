@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ibexd.errors import IbexError, summary
+from ibexd.errors import IbexError, printable, summary
 
 logger = logging.getLogger("ibexd")
 
@@ -14,10 +14,6 @@ class OneLine(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         return f"ibexd: {printable(record.getMessage().strip())}"
-
-
-def printable(text: str) -> str:
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def send_to_stderr() -> None:

@@ -202,7 +202,7 @@ def test_a_compressed_request_goes_up_as_it_came(upstream, start):
         (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes(9), b"505"),
         (b"\x16\x03\x01 nonsense\r\n\r\n", b"400"),
         (
-            b"GET / HTTP/1.1\r\nhost: localhost\r\nconnection: upgrade\r\nupgrade: WebSocket\r\n\r\n",
+            b"GET / HTTP/1.1\r\nhost: [::1]\r\nconnection: upgrade\r\nupgrade: WebSocket\r\n\r\n",
             b"426",
         ),
         (b"GET http://localhost/ HTTP/1.1\r\nhost: localhost\r\n\r\n", b"400"),

@@ -154,7 +154,8 @@ def test_the_sdk_builds_the_same_message_but_for_the_placeholder(recording, upst
         # A placeholder as long as the phrase leaves the citation offsets as they are.
         phrase = max(phrases, key=len)
         name = "r" * max(1, len(phrase) - len("[REDACTED:]"))
-        rule = f'[guard]\ntool_calls = "redact"\n[[guard.rules]]\nname = "{name}"\npattern = "{phrase}"'
+        rule = f'[[guard.rules]]\nname = "{name}"\npattern = "{phrase}"'
+        rule = f'[guard]\ntool_calls = "redact"\n{rule}'
         guarded = sdks.message(recording.api, start(rule).url, stream=stream)
         expected = json.loads(json.dumps(direct).replace(phrase, f"[REDACTED:{name}]"))
         assert without_dependents(guarded) == without_dependents(expected)

@@ -170,8 +170,9 @@ def test_a_tool_loop_survives_redaction_and_a_restart(
         history = provider.turn(gateway.url, history, stream)
 
     assert len(provider.keys) == TURNS
-    assert not [key for key in provider.keys if key[:12] in repr(history)]
-    assert "[REDACTED:aws-access-key]" in repr(history)
+    seen = json.dumps(history, default=lambda model: model.model_dump(mode="json"))
+    assert not [key for key in provider.keys if key[:12] in seen]
+    assert "[REDACTED:aws-access-key]" in seen
     assert any(USERS_KEY.encode() in request.body for request in upstream.requests) != masking
 
 

@@ -39,7 +39,7 @@ class Guarding:
         self.logged = defaultdict(str)
         self.transcript = Transcript(1 << 20, self._log)
         head = Head(status, content_type, encoding, method)
-        self.source = Source(dialect, head, self.inspection.suspects, limits, held_bytes)
+        self.source = Source(dialect, head, self.inspection.sift, limits, held_bytes)
         self.guard = Guard(dialect, self.inspection, limits, transcript=self.transcript, **guard)
         self.sent = b""
         self.failure = None

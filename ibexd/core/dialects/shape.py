@@ -8,7 +8,9 @@ about lanes, and never leaves a string unread.
 import re
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from ibexd.core.wire.frame import Frame
 from ibexd.core.wire.jsontext import KEY, Path
@@ -22,7 +24,7 @@ KEY_MARK = "\0"
 _WORD = re.compile(r"[a-z][a-z_.-]{0,47}|[A-Z_]{1,48}|[a-z]+(?:[A-Z][a-z]+){1,5}")
 
 
-class Field(NamedTuple):
+class Field(Struct):
     """A field that has a role. `where` is its path, or an offset into the frame's own text."""
 
     role: Any

@@ -125,11 +125,12 @@ class Copies:
             return
         quoted = str(segment.get("text", "")).encode(errors="surrogatepass")
         # In a whole reply the offsets may count from the start of one part.
-        for track, first, last, (_, at, _, text) in pieces if "partIndex" in segment else ():
+        for piece in pieces if "partIndex" in segment else ():
+            at, text = piece.field.where, piece.field.value
             is_that_part = isinstance(at, tuple) and at[-2:-1] == (segment["partIndex"],)
             holds_quote = text.encode(errors="surrogatepass")[start:end] == quoted
-            if track.key == key and is_that_part and holds_quote:
-                edits = _in_bytes(text, track.lane.edits.within(first, last))
+            if piece.track.key == key and is_that_part and holds_quote:
+                edits = _in_bytes(text, piece.edits)
 
         for name, side in (("startIndex", "start"), ("endIndex", "end")):
             if name in segment:

@@ -77,7 +77,7 @@ class Revision(Inspection):
         super().__init__(Policy(packs=()))
         self._drafts: list[_Draft] = []
 
-    def suspects(self, *texts: str) -> bool:
+    def suspects(self, text: str, context: str = "") -> bool:
         return True
 
     def lane(self, name: str, **traits: Unpack[Traits]) -> Lane:

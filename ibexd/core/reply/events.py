@@ -1,7 +1,10 @@
 """From a frame to an event: the fields that the guard must act on, in the order that they stand."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ibexd.core.dialects.roles import SOURCE, Text, Tokens
 from ibexd.core.dialects.shape import KEY_MARK, Field, Reading, Shape
@@ -15,36 +18,36 @@ VALUE = Text("value", "whole", is_turn=False, is_logged=False)
 PLAIN = Text("body")
 """A body that is plain text."""
 
+Sift = Callable[[Sequence[tuple[str, str]]], Iterable[int]]
+"""Given (text, context) pairs: the positions of those in which something may match."""
+
 _REMEMBERED_KEYS = 1024
 _REMEMBERED_RUNES = 256
 
 
-class Event:
-    __slots__ = ("fields", "frame", "runes")
-
-    def __init__(self, frame: Frame, fields: list[Field]) -> None:
-        self.frame = frame
-        self.fields = fields
-        self.runes = 0
-        """The length of its lane text: what it costs of `max_buffer_runes` until settled."""
-        for field in fields:
-            if type(field.role) is Text:
-                self.runes += len(field.value)
+class Event(Struct):
+    frame: Frame
+    fields: list[Field]
+    runes: int = 0
+    """The length of its text: what it costs of `max_buffer_runes` until that is settled."""
 
 
 def context_of(where: Path | int) -> str:
     """What a rule sees before a whole value: the key that it stands under."""
     if isinstance(where, int) or (where and where[-1] is KEY):
         return ""
-    return key_context(next((step for step in reversed(where) if isinstance(step, str)), ""))
+    for step in reversed(where):
+        if type(step) is str:
+            return key_context(step)
+    return ""
 
 
 class EventReader:
-    """Reads the frames of one body. Only whole values that `suspects` picks out become fields."""
+    """Reads the frames of one body. Only whole values that `sift` picks out become fields."""
 
-    def __init__(self, shape: Shape, suspects: Callable[..., bool]) -> None:
+    def __init__(self, shape: Shape, sift: Sift) -> None:
         self._shape = shape
-        self._suspects = suspects
+        self._sift = sift
         self._clean: dict[str, str] = {}
 
     def read(self, frame: Frame) -> Event:
@@ -61,16 +64,15 @@ class EventReader:
         if frame.asides:
             text = frame.raw.decode()
             asides = [Field(VALUE, start, (), text[start:end]) for start, end in frame.asides]
-            fields += [aside for aside in asides if self._suspects(aside.value)]
-        return Event(frame, fields)
+            fields += [asides[n] for n in self._sift([(aside.value, "") for aside in asides])]
+        return Event(frame, fields, sum([len(f.value) for f in fields if type(f.role) is Text]))
 
     def _suspect_values(self, reading: Reading) -> Iterator[Field]:
         seams, clean = reading.frame.seams, reading.clean
-        texts = [context_of(path) + value for path, value in reading.values]
-        any_suspect = self._suspects(*texts)
-        for (path, value), text in zip(reading.values, texts, strict=True):
+        suspects = set(self._sift([(value, context_of(path)) for path, value in reading.values]))
+        for position, (path, value) in enumerate(reading.values):
             is_cut = seams is not None and (seams.resumes(path) or seams.suspends(path))
-            if is_cut or (any_suspect and self._suspects(text)):
+            if is_cut or position in suspects:
                 yield Field(VALUE, path, (), value)
             elif path and len(value) < _REMEMBERED_RUNES and len(clean) < _REMEMBERED_KEYS:
                 if path[-1] is KEY:
@@ -91,7 +93,7 @@ class EventReader:
                 start, end = spans[path][0]
                 start = max(start, lead)
                 end = lead + len(own) if frame.seams and frame.seams.suspends(path) else end
-                yield field._replace(value=Source(own[start - lead : end - lead], start))
+                yield replace(field, value=Source(own[start - lead : end - lead], start))
             else:
                 yield field
             if type(field.role) is Tokens:
@@ -103,11 +105,10 @@ class EventReader:
         chosen, others = spell(field.value)
         if chosen:
             lane = Text("tokens", tokens.form, is_turn=False, spells=tokens)
-            yield field._replace(role=lane, value=chosen)
-        if others and self._suspects(*others):
+            yield replace(field, role=lane, value=chosen)
+        for position in self._sift([(text, "") for text in others]):
             alone = Text("alternative", "whole", is_turn=False, spells=tokens)
-            for text in filter(self._suspects, dict.fromkeys(others)):
-                yield field._replace(role=alone, value=text)
+            yield replace(field, role=alone, value=others[position])
 
 
 class Source(str):

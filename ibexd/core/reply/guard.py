@@ -8,7 +8,10 @@ keep-alive passes events that have waited long.
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ibexd.core.dialects.dialect import Dialect
 from ibexd.core.dialects.roles import Count, Mark, Note, Offset, Quote, Signature, Text, Tokens
@@ -44,7 +47,7 @@ class Tally:
     tokens: dict[str, int] = field(default_factory=dict)
 
 
-class _Held(NamedTuple):
+class _Held(Struct):
     frame: Frame
     pieces: list[Piece]
     dependents: list[Field]  # what may have to change with the text
@@ -165,7 +168,7 @@ class Guard:
         elif found.role.what == "tool name" and found.value:
             if len(self._tracks.tool_names) < MAX_OPEN_LANES:
                 self._tracks.tool_names[found.scope] = found.value
-            texts.append(found._replace(role=_TOOL_NAME))
+            texts.append(replace(found, role=_TOOL_NAME))
 
     def _follow(self, pieces: list[Piece]) -> None:
         self._tracks.take_turns(pieces)
@@ -214,13 +217,11 @@ class Guard:
                 self._queue.append(held)
 
     def _send(self, held: _Held, now: float) -> None:
-        frame, pieces, dependents, arrived, is_keep_alive = held
-        tally = self.tally
+        frame, pieces, dependents, tally = held.frame, held.pieces, held.dependents, self.tally
         patch = Patch(frame) if dependents else None
         edited: list[Piece] = []
         for piece in pieces:
-            track, start, end, (role, _, _, text) = piece
-            edits = track.lane.edits.within(start, end) if track.lane.edits and text else ()
+            role, edits = piece.field.role, piece.edits
             if edits:
                 edited.append(piece)
                 if not role.spells:
@@ -228,8 +229,8 @@ class Guard:
                     patch.edit(piece.where, edits)
             if edits or role.is_cited:
                 self._copies.passed(piece, edits)
-            if text and tally.first_text_held_seconds is None:
-                tally.first_text_held_seconds = now - arrived
+            if tally.first_text_held_seconds is None and piece.end > piece.start:
+                tally.first_text_held_seconds = now - held.arrived
         if patch and dependents:
             self._update(dependents, pieces, edited, patch)
         self._ready.append(patch.render() if patch else frame.raw)
@@ -239,9 +240,9 @@ class Guard:
         if frame.is_last:
             self._copies.end_document()
         self._held_bytes -= len(frame.raw) + _BYTES_PER_HELD_EVENT
-        self._held_keep_alives -= is_keep_alive
+        self._held_keep_alives -= held.is_keep_alive
         tally.events += 1
-        tally.held_seconds += now - arrived
+        tally.held_seconds += now - held.arrived
 
     def _update(
         self, dependents: list[Field], pieces: list[Piece], edited: list[Piece], patch: Patch
@@ -264,12 +265,12 @@ class Guard:
                 patch.replace(where, f'"{escape(shown)}"')
 
     def _record(self, piece: Piece) -> None:
-        track, start, end, (role, _, _, text) = piece
-        if role.signed and self._ledger:
+        track, text = piece.track, piece.field.value
+        if piece.field.role.signed and self._ledger:
             self._ledger.add(piece)
         masks = track.lane.masks
         if self._transcript and track.is_logged:
-            logged = apply(text, masks.within(start, end)) if masks and text else text
+            logged = apply(text, masks.within(piece.start, piece.end)) if masks and text else text
             self._transcript.add(track.label, logged)
         if masks:
-            masks.forget(end)
+            masks.forget(piece.end)

@@ -43,11 +43,15 @@ class Ledger:
         if self._kept_runes > _MOST_KEPT_RUNES or len(self._accounts) > MAX_OPEN_LANES:
             self._kept_runes = _MOST_KEPT_RUNES + 1
             return
-        track, start, end, (role, _, scope, text) = piece
-        edits = track.lane.edits.within(start, end) if track.lane.edits and text else ()
+        role, scope, text, edits = (
+            piece.field.role,
+            piece.field.scope,
+            piece.field.value,
+            piece.edits,
+        )
         sent = apply(text, edits) if edits else text
         if role.tool:
-            self._calls[track].append((text, sent))
+            self._calls[piece.track].append((text, sent))
             self._kept_runes += len(text) + _RUNES_PER_CHANGE // 8
             return
 

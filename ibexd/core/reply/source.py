@@ -11,7 +11,8 @@ from typing import Literal, NamedTuple
 from ibexd.core.dialects.dialect import Dialect
 from ibexd.core.dialects.shape import Field
 from ibexd.core.limits import MIB, Limits
-from ibexd.core.reply.events import PLAIN, Event, EventReader
+from ibexd.core.reply.events import PLAIN, Event, EventReader, Sift
+from ibexd.core.reply.stencils import Stencils
 from ibexd.core.wire.compression import BadEncoding, Decompressor
 from ibexd.core.wire.document import FRAGMENT_RUNES, DocumentFramer
 from ibexd.core.wire.frame import Frame, Framer
@@ -28,6 +29,7 @@ Kind = Literal["sse", "lines", "array", "json", "text", "media"]
 
 _GAP = b" \t\r\n" + codecs.BOM_UTF8
 _LEAD_BYTES = 24
+_UNGUIDED_BYTES = 4096
 _SSE_FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
 _SSE_OF_JSON = re.compile(rb"(?:event:|data: ?[{\[])")
 _JSON_START = re.compile(rb'\{\s*["}]|\[\s*[{\["\]]')
@@ -64,20 +66,22 @@ class Source:
         self,
         dialect: Dialect,
         head: Head,
-        suspects: Callable[..., bool],
+        sift: Sift,
         limits: Limits,
         held_bytes: int = HELD_BYTES,
     ) -> None:
         self.kind: Kind | None = None
         self._dialect = dialect
         self._head = head
-        self._suspects = suspects
+        self._sift = sift
         self._limits = limits
         self._held_bytes = held_bytes
         self._type, self._charset = _media_type(head.content_type)
         self._sample = bytearray()
         self._lead = b""
         self._framer: Framer | None = None
+        self._stencils: Stencils | None = None
+        self._unframed = 0  # bytes that the framer holds
         self._read: Callable[[Frame], Event] = _unread
         try:
             self._decompressor = Decompressor(head.content_encoding, limits.max_inflated_bytes)
@@ -115,8 +119,7 @@ class Source:
                         yield []
                         continue
                     data, self._sample = bytes(self._sample), bytearray()
-                for frame in framer.feed(data):
-                    events.append(self._read(frame))
+                self._frame(framer, data, events)
                 for frame in framer.flush() if is_last else ():
                     events.append(self._read(frame))
                 yield events
@@ -124,6 +127,28 @@ class Source:
         except (RequestFailed, BadEncoding, InvalidJson, UnicodeDecodeError) as error:
             yield events  # what came before the fault is as good as ever
             raise (error if isinstance(error, RequestFailed) else _unreadable(error)) from None
+
+    def _frame(self, framer: Framer, data: bytes, events: list[Event]) -> None:
+        stencils = self._stencils
+        if stencils is None:
+            for frame in framer.feed(data):
+                events.append(self._read(frame))
+            return
+        position = 0
+        while position < len(data):
+            if not self._unframed:
+                position = stencils.read(data, position, events)
+                if position == len(data):
+                    return
+            # The framer takes any cut, so give it only up to where the stencil might fit again.
+            end = data.find(stencils.opening, position + 1) if stencils.opening else -1
+            piece = data[position : end if end > 0 else position + _UNGUIDED_BYTES]
+            position += len(piece)
+            self._unframed += len(piece)
+            for frame in framer.feed(piece):
+                self._unframed -= len(frame.raw)
+                events.append(self._read(frame))
+                stencils.learn(events[-1])
 
     def _recognise(self, data: bytes, is_last: bool) -> Framer | None:
         self._sample += data
@@ -142,13 +167,14 @@ class Source:
             self._read = _plain
             return TextFramer(self._charset)
         if self.kind == "json":
-            self._read = EventReader(self._dialect.document, self._suspects).read
+            self._read = EventReader(self._dialect.document, self._sift).read
             # A body that has ended is one frame, so that any edit can reach any of it.
             size = len(self._sample) + 1 if is_last else min(FRAGMENT_RUNES, self._held_bytes)
             return DocumentFramer(*limits, size)
         if self._dialect.event is None:
             raise _no_dialect()
-        self._read = EventReader(self._dialect.event, self._suspects).read
+        self._read = EventReader(self._dialect.event, self._sift).read
+        self._stencils = Stencils(self._dialect.event, self._limits.max_event_bytes)
         if self.kind == "sse":
             return SseFramer(*limits)
         return SequenceFramer(*limits, in_array=self.kind == "array")
@@ -212,7 +238,7 @@ class Source:
 
 
 def _plain(frame: Frame) -> Event:
-    return Event(frame, [Field(PLAIN, 0, (), frame.text)])
+    return Event(frame, [Field(PLAIN, 0, (), frame.text)], len(frame.text))
 
 
 def _unread(frame: Frame) -> Event:

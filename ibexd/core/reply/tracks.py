@@ -1,16 +1,18 @@
 """The lanes of one reply: which text belongs to which, and when each ends."""
 
 import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from ibexd.core.detect.stage import Action, Match
 from ibexd.core.dialects.dialect import Dialect
 from ibexd.core.dialects.roles import Text
 from ibexd.core.dialects.shape import Field, Scope
 from ibexd.core.reply.events import VALUE, Source, context_of
-from ibexd.core.text.edits import Edits
+from ibexd.core.text.edits import Edit, Edits
 from ibexd.core.text.lane import Inspection, Lane
 from ibexd.core.wire.frame import Seams
 from ibexd.core.wire.jsontext import Path
@@ -80,13 +82,19 @@ class Track:
             self.lane.end()
 
 
-class Piece(NamedTuple):
+class Piece(Struct):
     """The stretch of a lane that one field of one event holds."""
 
     track: Track
     start: int
     end: int
     field: Field
+
+    @property
+    def edits(self) -> Sequence[Edit]:
+        """Counted from the piece's start. They are final once the lane is settled to its end."""
+        edits = self.track.lane.edits
+        return edits.within(self.start, self.end) if edits and self.end > self.start else ()
 
     @property
     def where(self) -> Path | int:

@@ -7,7 +7,7 @@ stored. Its last letters authenticate the others, which tells one of ours from a
 import base64
 import hmac
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 
 from ibexd.core.detect.literals import QUARANTINE, Literals
 from ibexd.core.detect.rules import Rule, RuleSet
@@ -37,7 +37,11 @@ class Finder:
         """For each value, the rule that found it first."""
 
     def find(self, texts: list[RequestText]) -> dict[RequestText, Edits]:
-        found = {text: self._matches(text) for text in self._suspects(texts)}
+        prose = [text for text in texts if not text.field.role.json]
+        suspects = {
+            prose[n] for n in self.survey.sift([(t.field.value, _context(t)) for t in prose])
+        }
+        found = {t: self._matches(t) for t in texts if t in suspects or t.field.role.json}
         if self.rules:
             repeats = _Repeats(self.rules)
             for text in texts:
@@ -46,18 +50,9 @@ class Finder:
                     found[text] = union([*found.get(text, ()), *again])
         return {text: masks for text, masks in found.items() if masks}
 
-    def _suspects(self, texts: list[RequestText]) -> Iterable[RequestText]:
-        """Most strings of a request are short and clean, so clear them many at a time."""
-        for start in range(0, len(texts), 32):
-            group = texts[start : start + 32]
-            if self.survey.suspects(*(_context(text) + text.field.value for text in group)):
-                yield from group
-            else:
-                yield from (text for text in group if text.field.role.json)
-
     def _matches(self, text: RequestText) -> Edits:
         role, value = text.field.role, text.field.value
-        masks = self.survey.masks(value, "request", context=_context(text), is_json=role.json)
+        masks = self.survey.scanned(value, "request", context=_context(text), is_json=role.json)
         if text.is_the_providers:
             acts = self.survey.policy.action_for
             masks[:] = [
@@ -85,8 +80,8 @@ class _Repeats(Survey):
         self._rules = rules
         self._literals = Literals(rules)
 
-    def suspects(self, *texts: str) -> bool:
-        return any(any(self._literals.spans(text)) for text in texts)
+    def suspects(self, text: str, context: str = "") -> bool:
+        return any(self._literals.spans(text))
 
     def scan(self, context: str = "", tool: Callable[[], str] | None = None) -> Scan:
         return _RepeatScan(self._literals, self._rules)

@@ -102,7 +102,7 @@ class RequestText:
 
 def read_request(frame: Frame) -> list[RequestText]:
     """Every text, signature and change of speaker, the conversation's in order."""
-    event = EventReader(_Request(), lambda *texts: True).read(frame)
+    event = EventReader(_Request(), lambda values: range(len(values))).read(frame)
     return [
         RequestText(found, Edits())
         for found in event.fields

@@ -36,7 +36,9 @@ def _could_be_scalar(start: str) -> bool:
 class ArgumentsScan:
     """Feeds each token to a scan of its own, made by `new_scan(context)`."""
 
-    def __init__(self, new_scan: Callable[[str], Scan], suspects: Callable[[str], bool]) -> None:
+    def __init__(
+        self, new_scan: Callable[[str], Scan], suspects: Callable[[str, str], bool]
+    ) -> None:
         self._new_scan = new_scan
         self._suspects = suspects
         self._length = 0
@@ -111,7 +113,7 @@ class ArgumentsScan:
         end = end_of(_STRING_BODY, text, position)
         if text.startswith('"', end):
             body = text[position:end]
-            if "\\" not in body and not self._suspects(context + body):
+            if "\\" not in body and not self._suspects(body, context):
                 if self._expects_key:
                     self._key = body
                 return end + 1
@@ -134,7 +136,7 @@ class ArgumentsScan:
 
     def _number(self, number: str, start: int, matches: list[Match]) -> None:
         context = key_context(self._key, quoted=False)
-        if number[0] not in "tfn" and self._suspects(context + number):
+        if number[0] not in "tfn" and self._suspects(number, context):
             scan = self._new_scan(context)
             found = [*scan.feed(number)[1], *scan.flush()[1]]
             # Part of a number cannot be replaced and leave valid JSON.

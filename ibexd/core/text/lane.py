@@ -1,7 +1,7 @@
 """A lane: one text that the client concatenates, and the edits decided for it so far."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Protocol, TypedDict, Unpack
 
 from ibexd.core.detect.prefilter import SEPARATOR
@@ -14,6 +14,8 @@ from ibexd.core.text.policy import Policy
 from ibexd.errors import Blocked
 
 _REMEMBERED_FINDINGS = 4096
+_SIFTED_AT_ONCE = 16
+_SIFTED_RUNES = 4096
 
 
 def placeholder(rule: str) -> str:
@@ -57,14 +59,29 @@ class Inspection:
             scans.append(self._restorer.scan(tool))
         return together(scans)
 
-    def suspects(self, *texts: str) -> bool:
-        """False only if no scan would match in any of these whole texts."""
-        text = SEPARATOR.join(texts)
-        return (
-            bool(self.policy.plugins)
-            or self.policy.suspects(text)
-            or (self._restorer is not None and self._restorer.suspects(text))
-        )
+    def suspects(self, text: str, context: str = "") -> bool:
+        """False only if no scan would match in this whole text."""
+        return self._others_suspect(text) or not self.policy.clears(text, context)
+
+    def sift(self, values: Sequence[tuple[str, str]]) -> list[int]:
+        """The positions of the suspects among (text, context) pairs.
+
+        Most values are short and clean, so they are cleared many at a time.
+        """
+        found = []
+        for start in range(0, len(values), _SIFTED_AT_ONCE):
+            group = values[start : start + _SIFTED_AT_ONCE]
+            if len(group) > 2:
+                joined = SEPARATOR.join([text for text, _ in group])
+                if len(joined) < _SIFTED_RUNES and not self._others_suspect(joined):
+                    in_context = SEPARATOR.join([context + text for text, context in group])
+                    if not self.policy.suspects(joined, in_context):
+                        continue
+            found += [start + n for n, value in enumerate(group) if self.suspects(*value)]
+        return found
+
+    def _others_suspect(self, text: str) -> bool:
+        return bool(self.policy.plugins or (self._restorer and self._restorer.suspects(text)))
 
     def action_for(self, match: Match, *, in_tool_call: bool) -> Action:
         return self.policy.action_for(match, in_tool_call=in_tool_call)

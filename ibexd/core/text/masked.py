@@ -28,8 +28,12 @@ class Survey(Inspection):
     def masks(
         self, text: str, name: str = "", *, context: str = "", is_json: bool = False
     ) -> Edits:
-        if not is_json and not self.suspects(context + text):
+        if not is_json and not self.suspects(text, context):
             return Edits()
+        return self.scanned(text, name, context=context, is_json=is_json)
+
+    def scanned(self, text: str, name: str, *, context: str, is_json: bool) -> Edits:
+        """The masks of a text that is known to be a suspect."""
         lane = Lane(self, name, identity=hash(text), context=context, is_json=is_json)
         lane.feed(text)
         lane.end()

@@ -21,6 +21,8 @@ PROVIDER_KEY = "provider-key"
 DEFAULT_WINDOW_RUNES = 64
 _SHORTEST_KEY = 8  # anything shorter is a stand-in such as "ollama", and a common word
 _NOTHING_ALLOWED = Allowed()
+_SHORT_RUNES = 128
+_MOST_CLEARED = 4096
 
 
 class PolicyOptions(TypedDict, total=False):
@@ -38,7 +40,7 @@ class PolicyOptions(TypedDict, total=False):
 
 
 class Policy:
-    """Immutable, and shared by all the requests of an agent."""
+    """Built once, and shared by all the requests of an agent."""
 
     def __init__(self, **options: Unpack[PolicyOptions]) -> None:
         packs = set(options.get("packs", DEFAULT_PACKS))
@@ -72,6 +74,7 @@ class Policy:
             options.get("holdback", "exact"), options.get("holdback_runes"), quarantine.longest
         )
 
+        self._cleared: set[tuple[str, str]] = set()
         self._pack_of = {rule.name: rule.pack for rule in reversed(self.rules)}
         names = dict.fromkeys([*(rule.name for rule in self.rules), PROVIDER_KEY, QUARANTINE])
         self._ranks = {name: rank for rank, name in enumerate(names)}
@@ -94,16 +97,35 @@ class Policy:
             scans.append(Window(self.window))
         return scans
 
-    def suspects(self, text: str) -> bool:
-        """False only if no built-in scan would match in this text. Much cheaper than a scan."""
+    def suspects(self, text: str, in_context: str | None = None) -> bool:
+        """False only if no built-in scan would match in this text. Much cheaper than a scan.
+
+        `in_context` is the text with its context before it.
+        """
         folded = fold(text)
         return (
-            self._built_in.suspects(folded)
+            self._built_in.suspects(folded if in_context is None else fold(in_context))
             or self._custom.suspects(folded)
             or self._keys.suspects(folded)
             or self._literal.suspects(text)
             or (self.quarantine is not None and self.quarantine.suspects(text))
         )
+
+    def clears(self, text: str, context: str = "") -> bool:
+        """True only if no built-in scan would match. For a short text, exactly then."""
+        if not self.suspects(text, context + text if context else None):
+            return True
+        if len(text) > _SHORT_RUNES:
+            return False
+        # A dated model name looks like a phone number to the prefilter, in every reply.
+        if (context, text) not in self._cleared:
+            scan = together(self.scans(context))
+            if scan.feed(text)[1] or scan.flush()[1]:
+                return False
+            if len(self._cleared) >= _MOST_CLEARED:
+                self._cleared.clear()
+            self._cleared.add((context, text))
+        return True
 
     def rank(self, rule: str) -> int:
         """Of matches that start together, the lowest rank names the placeholder."""

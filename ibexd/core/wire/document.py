@@ -30,6 +30,8 @@ FRAGMENT_RUNES = 1 << 18  # a few milliseconds of work, so that other streams ke
 # The members that say what an object is. Each later fragment of it needs them too.
 _TELLING_KEYS = ("type", "object", "role", "index", "thought", "name")
 _EMPTY_PAIR = re.compile(rb"\{\}|\[\]")
+# What the parser leaves of a bare number whose next digit has yet to come.
+_NUMBER_GOES_ON = re.compile(r"(?:\.|[eE][+-]?)?")
 _CLOSERS = bytes.maketrans(b"{[", b"}]")
 
 
@@ -82,8 +84,8 @@ class DocumentFramer:
                 raise
             except InvalidJson:
                 break
-            if more_follows and end == len(text) and not isinstance(value, dict | list):
-                break  # a bare number may go on
+            if more_follows and isinstance(value, int) and _NUMBER_GOES_ON.fullmatch(text, end):
+                break
             position = skip_gap(text, end)
             source = text[start:position]
             frame = self._frame(source, source, value, suspended=None)

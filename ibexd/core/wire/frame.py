@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from msgspec import Struct
+
 from ibexd.core.text.edits import Edit, splice, union
 from ibexd.core.wire.jsontext import KEY, Change, Path, locate, skip_gap, string_changes
 
@@ -24,10 +26,9 @@ class Seams:
         return self.suspended is not None and self.suspended[: len(path)] == path
 
 
-@dataclass(slots=True)
-class Frame:
+class Frame(Struct):
     raw: bytes
-    text: str = ""  # `raw`, decoded: a JSON value begins at `start`
+    text: str = ""  # `raw`, decoded, if anything has needed that: a JSON value begins at `start`
     start: int = 0
     value: Any = None
     asides: Sequence[tuple[int, int]] = ()  # spans of `raw`, decoded, that are text but not JSON
@@ -79,13 +80,14 @@ class Patch:
     def render(self) -> bytes:
         frame, changes = self.frame, self._changes
         if self._strings or self._values:
-            spans = locate(frame.text, frame.start, [*self._strings, *self._values])
+            source = frame.text or frame.raw.decode()
+            spans = locate(source, frame.start, [*self._strings, *self._values])
             for path, found in spans.items():
                 for span in found:
                     if path in self._values:
                         changes.append((*span, self._values[path]))
                     else:
-                        changes += string_changes(frame.text, span, self._strings[path])
+                        changes += string_changes(source, span, self._strings[path])
         if not changes:
             return frame.raw
         original = frame.raw.decode(frame.charset)

@@ -104,7 +104,8 @@ class SseFramer:
             value, start = parse_whole(text, self._max_depth)
             return Frame(raw, text, start, value)
 
-        frame = Frame(raw, asides=(asides := []))
+        asides: list[tuple[int, int]] = []
+        frame = Frame(raw, asides=asides)
         # The data, with all else blanked out, so that its offsets are those of the event.
         data: list[str] = []
         for line in _LINE.finditer(text):

@@ -133,3 +133,8 @@ def test_one_giant_string_is_never_held_whole():
         assert fed - len(run.sent) < 2 << 20
     text = apis.chat_text([json.loads(run.run([b'"},"index":0}]}']).sent)])
     assert text.count(MARK) == 100
+
+
+def test_an_anchored_rule_sees_a_whole_value_from_its_start():
+    reply = dict.fromkeys("wxyz", "ab") | {"v": "cab"}
+    assert guarded_json(reply, only(t="^ab$"), "/x") == dict.fromkeys("wxyz", MARK) | {"v": "cab"}

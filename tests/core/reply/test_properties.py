@@ -2,12 +2,14 @@
 
 import json
 import random
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ibexd import Policy
+from ibexd.core.reply.stencils import Stencils
 from tests.support import apis, oracle
 from tests.support.apis import APIS, events_of
 from tests.support.guarding import Guarding, guarded
@@ -136,3 +138,31 @@ def test_a_reply_in_fragments_is_redacted_as_it_is_whole(rules, text, arguments,
         whole = guarded([body], policy, path, JSON)
         assert oracle.redacted(text * 4, rules) in apis.strings_of(json.loads(whole))
         assert guarded(random_cut(body, rng, 30), policy, path, JSON, held_bytes=160) == whole
+
+
+@pytest.mark.parametrize("api", APIS.values(), ids=APIS)
+@fewer
+@given(rule_sets, st.lists(awkward, min_size=5, max_size=12), st.integers())
+def test_the_shortcut_for_usual_events_changes_nothing(api, rules, deltas, seed):
+    rng, chunks = random.Random(seed), api.stream(deltas)
+    for _ in range(rng.randint(0, 3)):  # an event that nearly fits
+        index = rng.randrange(len(chunks))
+        at = rng.randrange(len(chunks[index]))
+        odd = rng.choice([b"a", b"1", b"0", b" ", b'"', b"\\", b"\n", b"\xff"])
+        chunks[index] = chunks[index][:at] + odd + chunks[index][at + rng.randint(0, 1) :]
+
+    def run():
+        policy = Policy(packs=[], rules=rules)
+        result = Guarding(policy, api.path, api.content_type).run(chunks)
+        return result.failure is None and (result.sent, result.logged, result.inspection.findings)
+
+    with mock.patch.object(Stencils, "learn"):
+        the_long_way = run()
+    assert run() == the_long_way
+
+
+@pytest.mark.parametrize("api", [api for name, api in APIS.items() if "block" not in name])
+def test_usual_events_take_the_shortcut(api):
+    with mock.patch.object(Stencils, "learn", autospec=True, side_effect=Stencils.learn) as learn:
+        guarded(api.stream(["word "] * 200), Policy(), api.path, api.content_type)
+    assert sum(bool(call.args[1].runes) for call in learn.call_args_list) < 10
