@@ -12,6 +12,7 @@ from ibexd.config.load import DEFAULT_AGENT, Agent, Config, load_config
 from ibexd.core.detect.literals import QUARANTINE
 from ibexd.core.detect.stage import Match
 from ibexd.core.text.policy import Policy
+from ibexd.errors import printable
 from ibexd.service import diagnostics
 from ibexd.service.listeners import require_keys, resolve
 from ibexd.service.tls import listener_context
@@ -54,7 +55,7 @@ def _print(title: str, rows: dict[str, object]) -> None:
     click.echo(title)
     for label, value in rows.items():
         if value:
-            click.echo(f"  {label:16}{diagnostics.printable(str(value))}")
+            click.echo(f"  {label:16}{printable(str(value))}")
     click.echo()
 
 
