@@ -1,0 +1,1 @@
+"""Real coding agents, run through ibexd against a scripted model."""
