@@ -28,6 +28,7 @@ from hypercorn.utils import parse_socket_addr
 from ibexd.config.server import ServerSettings
 from ibexd.core.dialects.chat import openai_error
 from ibexd.errors import Refused, summary
+from ibexd.log.ids import new_request_id
 from ibexd.proxy.wire import Wire
 
 logger = logging.getLogger("ibexd")
@@ -66,6 +67,7 @@ class _Http11(H11Protocol):
             ("content-type", "application/json"),
             ("content-length", str(len(body))),
             ("connection", "close"),
+            ("x-ibex-request-id", new_request_id()),
         ]
         with suppress(h11.LocalProtocolError):
             await self._send_h11_event(h11.Response(status_code=status_code, headers=headers))

@@ -214,3 +214,21 @@ def test_mask_echo_restore_is_the_identity(rules, text, in_a_call, seed):
     else:
         chunks = apis.chat_stream(random_cut(masked, rng, 6))
         assert apis.chat_text(events_of(guarded(chunks, no_rules, restorer=masks))) == text
+
+
+def test_each_of_several_calls_goes_by_its_own_name(upstream, start):
+    def script(peer):
+        arguments = {"text": prompt_of(peer)}
+        calls = [{"name": "fetch", "args": arguments}, {"name": "write", "args": {"a": 1}}]
+        if "Content" in peer.request.target:
+            peer.whole(apis.gemini_event([{"functionCall": call} for call in calls], "STOP"))
+        else:  # some servers number no call
+            functions = [{"name": c["name"], "arguments": json.dumps(c["args"])} for c in calls]
+            chunks = [apis.chunk({"tool_calls": [{"function": each}]}) for each in functions]
+            peer.stream([b"".join(chunks) + apis.DONE])
+
+    upstream.script, gateway = script, start(MASKING + 'restore_in_tools = ["write"]')
+    for path in ("/v1/models/m:generateContent", "/v1/chat/completions"):
+        response, received, _ = gateway.read(path, ask(KEY))
+        assert KEY.encode() not in received
+        assert gateway.logged(response).request.outcome == "blocked"

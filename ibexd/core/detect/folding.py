@@ -25,11 +25,8 @@ _RESIZED = re.compile(
 )
 _FOLDABLE = re.compile(rf"[{INVISIBLE}{_PLAIN}\ud800-\udbff]")
 
+_SLICE_RUNES = 2048  # most slices of a long text are ASCII, which needs no search
 _FOLDED_START, _FOLDED_END = itemgetter(0), itemgetter(1)
-
-
-def _is_folded(text: str) -> bool:
-    return text.isascii() or not _FOLDABLE.search(text)
 
 
 class Folding:
@@ -64,10 +61,13 @@ class Folding:
         return "\ud800" <= text[-1:] <= "\udbff"
 
     def fold(self, delta: str) -> str:
-        if self.ascii_is_folded and not self._carry and _is_folded(delta):
-            self.length += len(delta)
-            self._folded_length += len(delta)
-            return delta
+        if self.ascii_is_folded:
+            is_plain = delta.isascii()
+            if not is_plain and len(delta) > _SLICE_RUNES:
+                starts = range(0, len(delta), _SLICE_RUNES)
+                return "".join([self.fold(delta[at : at + _SLICE_RUNES]) for at in starts])
+            if not self._carry and (is_plain or not _FOLDABLE.search(delta)):
+                return self._same_length(delta)
         text = self._carry + delta
         origin = self.length - len(self._carry)
         self.length += len(delta)
@@ -89,6 +89,11 @@ class Folding:
         self._folded_length += len(folded)
         return folded
 
+    def _same_length(self, folded: str) -> str:
+        self.length += len(folded)
+        self._folded_length += len(folded)
+        return folded
+
     def start(self, offset: int) -> int:
         """Where the folded rune at `offset` starts in the original."""
         index = bisect_right(self._anchors, offset, key=_FOLDED_START)
@@ -107,8 +112,8 @@ class Folding:
 
     def forget(self, offset: int) -> None:
         """Offsets before this one will not be asked about again."""
-        index = bisect_left(self._anchors, offset, key=_FOLDED_END)
-        del self._anchors[: max(0, index - 1)]
+        if len(self._anchors) > 1 and self._anchors[1][1] < offset:
+            del self._anchors[: bisect_left(self._anchors, offset, key=_FOLDED_END) - 1]
 
     @property
     def moved(self) -> bool:
@@ -140,7 +145,7 @@ class Folded:
             return verdict
         # What was dropped right after a match belongs to it if the match goes on.
         point = folding.end(settled) if 0 < settled <= self._matched_to else folding.start(settled)
-        verdict = self._unfold(point, verdict)
+        verdict = self._unfold(point, verdict) if matches else (point, matches)
         folding.forget(settled - 1)
         return verdict
 

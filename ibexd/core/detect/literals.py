@@ -45,7 +45,15 @@ class _Caseless(Folding):
     resized = _inside
 
     def fold(self, delta: str) -> str:
-        folded = super().fold(delta)
+        is_tidy = delta.isascii() and delta.isprintable() and "  " not in delta
+        if (
+            is_tidy
+            and not self._carry
+            and not (delta[:1] == " " and self.resized is self._after_space)
+        ):
+            folded = self._same_length(delta.lower())
+        else:
+            folded = super().fold(delta)
         if folded:
             self.resized = self._after_space if folded[-1] == " " else self._inside
         return folded

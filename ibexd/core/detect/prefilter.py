@@ -5,9 +5,10 @@ is still under way at the end of the text. It may match more, never less. Sketch
 the text with one byte a code point, so that offsets are the same in both.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
-from itertools import groupby
+from itertools import dropwhile
+from typing import Literal
 
 import re2
 
@@ -21,16 +22,15 @@ from ibexd.core.detect.syntax import (
     Node,
     Repeat,
     longest,
-    lookbehind,
+    runs,
     shortest,
 )
 
 SEPARATOR = "\0"
 """Texts joined by this can be probed at once: it passes for the start of a text."""
 
-ENDING_RUNES = 256
-
 _BOUNDARY_RUNES = 3
+_FEW_CHARACTERS = 4
 _NOT_ASCII = ord("?")
 _NOTHING = r"\xff"  # no probe holds this byte
 _MOST_COPIES = 1000  # RE2's limit on the product of nested counts
@@ -49,24 +49,25 @@ def probe(text: str) -> bytes:
 
 
 class Prefilter:
-    """The sketches of many rules, run as one automaton."""
+    """The sketches of many rules, by number, run as one automaton."""
 
-    def __init__(self, sketches: Sequence[str]) -> None:
-        self._everything = list(range(len(sketches)))
+    def __init__(self, sketches: Mapping[int, str]) -> None:
+        self._numbers = list(sketches)
         self._set = re2.Set.SearchSet(_OPTIONS)
-        for pattern in sketches:
+        for pattern in sketches.values():
             self._set.Add(pattern.encode())
         # RE2 reports running out of memory as "no match". This pattern tells the two apart.
         self._alive = self._set.Add(rb"\z")
         self._set.Compile()
 
     def candidates(self, probe: bytes) -> list[int]:
-        """The positions of the sketches that match, in no particular order."""
+        """The numbers of the sketches that match, in the order that they were given in."""
         found: list[int] | None = self._set.Match(probe)
-        if not found or self._alive not in found:
-            return self._everything
-        found.remove(self._alive)
-        return found
+        if found:
+            found.sort()
+            if found.pop() == self._alive:
+                return found and [self._numbers[position] for position in found]
+        return self._numbers
 
 
 class Locator:
@@ -102,38 +103,26 @@ def sketch(tree: Node, *, unfinished: bool, coarse: bool) -> str:
     return _sketch(tree, unfinished, _COARSE_COPIES if coarse else _MOST_COPIES)
 
 
-def bulk_sketch(tree: Node) -> str:
-    """A looser sketch for long texts, where building the automaton's states is the main cost.
-
-    It may miss a rule that is still under way, but then the last `ENDING_RUNES` show that.
-    """
-    outlasts_ending = longest(tree) + lookbehind(tree) > ENDING_RUNES
+def family(tree: Node) -> Literal["prefix", "keyword", "shape"]:
+    """What the rule is known by: a fixed opening, the words before it, or only its form."""
     match tree:
-        case Chain((Look(lead, behind=True, negated=False), *rest)):
-            # An uncounted gap stays open to the end, and doubles the states of all the others.
-            if keyword := _before_gap(lead):
-                return _sketch(keyword, False, _COARSE_COPIES)
-            # Without the boundary before them, RE2 merges the rules' prefixes into one tree.
-            if longest(lead) <= _BOUNDARY_RUNES and isinstance(rest[0], Char | Choice):
-                tree = Chain(tuple(rest))
-    return _sketch(tree, outlasts_ending, _COARSE_COPIES)
+        case Chain((Look(lead, behind=True, negated=False), *_)) if longest(lead) > _BOUNDARY_RUNES:
+            return "keyword"
+        case Chain((Look(), *rest)):
+            return family(Chain(tuple(rest)))
+        case Chain((first, *_)) | Choice((first, *_)) | Repeat(first) | Atomic(first):
+            return family(first)
+        case Char(ascii=codes) if len(codes) > _FEW_CHARACTERS:
+            return "shape"
+    return "prefix"
 
 
-def _before_gap(node: Node) -> Node | None:
-    """The node up to its first long repeat of nearly any character, if it has one."""
-    match node:
-        case Repeat(Char(ascii=codes), most=int(most)):
-            is_gap = most >= _COARSE_COPIES and len(codes) > len(ASCII) * 3 // 4
-            return Chain(()) if is_gap else None
-        case Repeat():
-            return _before_gap(node.body) and Chain(())
-        case Chain(parts):
-            for index, part in enumerate(parts):
-                if opening := _before_gap(part):
-                    return Chain((*parts[:index], opening))
-        case Choice(options) if any(map(_before_gap, options)):
-            return Choice(tuple(_before_gap(option) or option for option in options))
-    return None
+def bulk_sketch(tree: Node, *, unfinished: bool) -> str:
+    """For long texts, where building the automaton's states is the main cost."""
+    if family(tree) == "prefix" and isinstance(tree, Chain):
+        # Without the boundary before them, RE2 merges the rules' prefixes into one tree.
+        tree = Chain(tuple(dropwhile(lambda part: isinstance(part, Look), tree.parts)))
+    return _sketch(tree, unfinished, _COARSE_COPIES)
 
 
 def _sketch(tree: Node, unfinished: bool, copies: int) -> str:
@@ -218,10 +207,6 @@ def _begun(node: Node, copies: int) -> str:
 
 @cache
 def _class(codes: frozenset[int], beyond_ascii: bool) -> str:
-    members = sorted(codes | {_NOT_ASCII} if beyond_ascii else codes)
-    runs = [
-        [code for _, code in run]
-        for _, run in groupby(enumerate(members), lambda pair: pair[1] - pair[0])
-    ]
-    ranges = "".join(f"\\x{run[0]:02x}-\\x{run[-1]:02x}" for run in runs)
+    members = codes | {_NOT_ASCII} if beyond_ascii else codes
+    ranges = "".join(f"\\x{first:02x}-\\x{last:02x}" for first, last in runs(members))
     return f"[{ranges}]" if ranges else _NOTHING

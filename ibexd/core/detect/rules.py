@@ -1,24 +1,27 @@
 """A rule, compiled for streaming, and a set of rules that share one prefilter."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import takewhile
 
 import regex
 
 from ibexd.core.detect import syntax
 from ibexd.core.detect.folding import fold
 from ibexd.core.detect.prefilter import (
-    ENDING_RUNES,
     Locator,
     Prefilter,
     bulk_sketch,
+    family,
     probe,
     readable,
     sketch,
 )
-from ibexd.core.detect.syntax import Chain, Char, Look, Node, Repeat
+from ibexd.core.detect.syntax import Chain, Char, Choice, Look, Node, Repeat
 
-_BULK_RUNES = 1 << 12  # above this, a looser prefilter that warms up sooner is the faster one
+_LONG_LOOKBEHIND_RUNES = 8
+ENDING_RUNES = 256  # an attempt that is still open began this near the end, for most rules
 
 Check = Callable[[str], int]
 """Given what a rule's head matched: how much of it is a hit, from its start, or 0 for none."""
@@ -69,8 +72,7 @@ class Rule:
         self._tree = tree = syntax.parse(pattern)
         self.lookbehind = syntax.lookbehind(tree)
         self._head, unit = _split(tree)
-        self.head = Matcher(self._head)
-        self._read = _with_lookahead(self._head)
+        self.sketched = _with_lookahead(self._head)
         self.shortest = syntax.shortest(self._head)
         # A tail of one character class is taken in one step, any other a unit at a time.
         self.tail_is_run = isinstance(unit, Char)
@@ -91,16 +93,8 @@ class Rule:
         return fold(spelled) != spelled or bool(regex.search(r"\\p\{(Cf|Format)", self.pattern))
 
     @cached_property
-    def stream_sketch(self) -> str:
-        return sketch(self._read, unfinished=True, coarse=True)
-
-    @cached_property
-    def whole_sketch(self) -> str:
-        return sketch(self._read, unfinished=False, coarse=True)
-
-    @cached_property
-    def bulk_sketch(self) -> str:
-        return bulk_sketch(self._read)
+    def head(self) -> Matcher:
+        return Matcher(_cheapest_first(self._head))
 
     @cached_property
     def reads(self) -> frozenset[int]:
@@ -109,7 +103,18 @@ class Rule:
 
     @cached_property
     def locator(self) -> Locator:
-        return Locator(sketch(self._read, unfinished=True, coarse=False))
+        return Locator(sketch(self.sketched, unfinished=True, coarse=False))
+
+
+def _cheapest_first(head: Node) -> Node:
+    """The same pattern, but a long leading lookbehind runs only where all else allows a start."""
+    parts = head.parts if isinstance(head, Chain) else (head,)
+    looks = list(takewhile(lambda part: isinstance(part, Look), parts))
+    rest = parts[len(looks) :]
+    if max(map(syntax.lookbehind, looks), default=0) < _LONG_LOOKBEHIND_RUNES:
+        return head
+    opening = Look(Choice(tuple(dict.fromkeys(syntax.openers(Chain(rest))))), False, False)
+    return Chain((opening, *sorted(looks, key=syntax.lookbehind), *rest))
 
 
 def _with_lookahead(head: Node) -> Node:
@@ -137,27 +142,40 @@ class RuleSet:
         self.shortest = [rule.shortest for rule in rules]
 
     @cached_property
-    def in_streams(self) -> Prefilter:
-        return Prefilter([rule.stream_sketch for rule in self.rules])
+    def near_the_end(self) -> Prefilter:
+        """For a short probe: the rules that may match, or be under way. The shortest come first."""
+        order = sorted(range(len(self.rules)), key=self.shortest.__getitem__)
+        trees = {index: self.rules[index].sketched for index in order}
+        return Prefilter(
+            {n: sketch(tree, unfinished=True, coarse=True) for n, tree in trees.items()}
+        )
 
     @cached_property
-    def in_wholes(self) -> Prefilter:
-        return Prefilter([rule.whole_sketch for rule in self.rules])
+    def _anywhere(self) -> list[Prefilter]:
+        """An automaton's states are the product of its sketches', so unlike ones go apart.
 
-    @cached_property
-    def in_bulk(self) -> Prefilter:
-        return Prefilter([rule.bulk_sketch for rule in self.rules])
+        A rule's number stands for its whole matches. Its complement stands for an attempt that is
+        open from further back than the ending.
+        """
+        groups: defaultdict[object, dict[int, str]] = defaultdict(dict)
+        for index, rule in enumerate(self.rules):
+            kind = family(rule.sketched)
+            group = groups[kind, kind == "keyword" and rule.pack == "secrets"]
+            group[index] = bulk_sketch(rule.sketched, unfinished=False)
+            if syntax.longest(rule.sketched) + rule.lookbehind > ENDING_RUNES:
+                group[~index] = bulk_sketch(rule.sketched, unfinished=True)
+        return list(map(Prefilter, groups.values()))
 
-    def candidates(self, probed: bytes) -> list[int]:
-        """The rules that may match in this probe, or be under way at its end."""
-        if len(probed) <= _BULK_RUNES:
-            return self.in_streams.candidates(probed)
-        under_way = self.in_streams.candidates(probed[-ENDING_RUNES:])
-        return list({*self.in_bulk.candidates(probed), *under_way})
+    def far_from_the_end(self, probed: bytes) -> list[int]:
+        """The rules that may match, or be under way from before the last `ENDING_RUNES`."""
+        found = [each for prefilter in self._anywhere for each in prefilter.candidates(probed)]
+        return list({max(number, ~number) for number in found})
 
     def suspects(self, text: str) -> bool:
         """False only if no rule matches in this whole text."""
-        if not self.rules:
-            return False
-        prefilter = self.in_bulk if len(text) > _BULK_RUNES else self.in_wholes
-        return bool(prefilter.candidates(probe(text)))
+        if self.rules:
+            probed = probe(text)
+            for prefilter in self._anywhere:
+                if (found := prefilter.candidates(probed)) and max(found) >= 0:
+                    return True
+        return False

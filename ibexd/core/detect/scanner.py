@@ -16,7 +16,7 @@ from typing import Any
 import regex
 
 from ibexd.core.detect.prefilter import probe
-from ibexd.core.detect.rules import Rule, RuleSet
+from ibexd.core.detect.rules import ENDING_RUNES, Rule, RuleSet
 from ibexd.core.detect.stage import Match, Verdict
 from ibexd.errors import StageFailed
 
@@ -50,13 +50,12 @@ class _Progress:
 def _blocks(text: str) -> Iterator[str]:
     """Cut after a line or a word where possible, since few rules are under way there."""
     start = 0
-    while start < len(text):
-        end = start + _BLOCK_RUNES
-        if end < len(text):
-            middle = end - _BLOCK_RUNES // 2
-            end = text.rfind("\n", middle, end) + 1 or text.rfind(" ", middle, end) + 1 or end
+    while len(text) - start > _BLOCK_RUNES:
+        middle, end = start + _BLOCK_RUNES // 2, start + _BLOCK_RUNES
+        end = text.rfind("\n", middle, end) + 1 or text.rfind(" ", middle, end) + 1 or end
         yield text[start:end]
         start = end
+    yield text[start:]
 
 
 class Scanner:
@@ -76,10 +75,12 @@ class Scanner:
         self._patience = _PATIENCE_SECONDS if timed else None
         self._deadline: float | None = None
 
-    def feed(self, delta: str) -> Verdict:
+    def feed(self, delta: str, more_is_here: bool = False) -> Verdict:
         if len(delta) > _BLOCK_RUNES:
-            verdicts = [self.feed(block) for block in _blocks(delta)]
-            return verdicts[-1][0], [match for _, matches in verdicts for match in matches]
+            *blocks, last = _blocks(delta)
+            earlier = [match for block in blocks for match in self.feed(block, True)[1]]
+            settled, matches = self.feed(last)
+            return settled, [*earlier, *matches]
         progress = self._progress
         spent = progress.held - self._set.lookbehind - self._origin
         if spent > 0:
@@ -90,7 +91,7 @@ class Scanner:
         if self._patience is not None:
             earned = len(delta) * _PATIENCE_PER_RUNE
             self._patience = min(_PATIENCE_SECONDS, self._patience + earned)
-        return self._scan(progress, final=False)
+        return self._scan(progress, False, more_is_here)
 
     def flush(self) -> Verdict:
         progress = self._progress
@@ -98,23 +99,27 @@ class Scanner:
             return progress.held, ()
         # Work on a copy: if the lane resumes, it does so from where it really stood.
         copy = _Progress(progress.held, dict(progress.resume), dict(progress.growing))
-        return self._scan(copy, final=True)
+        return self._scan(copy, True, False)
 
-    def _scan(self, progress: _Progress, *, final: bool) -> Verdict:
-        text, origin, rules = self._text, self._origin, self._set.rules
-        probed = probe(text)
-        candidates = self._set.candidates(probed)
+    def _scan(self, progress: _Progress, final: bool, more_is_here: bool) -> Verdict:
+        text, origin, rule_set = self._text, self._origin, self._set
+        rules, probed = rule_set.rules, probe(text)
+        start, hold = progress.held - origin, len(text)
+        pending, shortest = hold - start, rule_set.shortest
+        if more_is_here:  # reading the ending again is cheaper than finding the exact hold point
+            candidates, hold = rule_set.far_from_the_end(probed), hold - ENDING_RUNES
+        elif pending <= ENDING_RUNES:
+            candidates = rule_set.near_the_end.candidates(probed)
+        else:
+            ending = rule_set.near_the_end.candidates(probed[-ENDING_RUNES:])
+            candidates = list(dict.fromkeys(ending + rule_set.far_from_the_end(probed)))
         resume, growing = progress.resume, progress.growing
         if growing:
             candidates = list({*candidates, *growing})
         if self._patience is not None and candidates:
             self._deadline = time.thread_time() + self._patience
 
-        start, hold = progress.held - origin, len(text)
         matches: list[Match] = []
-        pending, shortest = hold - start, self._set.shortest
-        if len(candidates) > 1:
-            candidates = sorted(candidates, key=shortest.__getitem__)
         for index in candidates:
             # One letter starts dozens of rules. Skip those that have too little text to match, and
             # cannot have begun before the hold point.

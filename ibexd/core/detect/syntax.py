@@ -7,8 +7,10 @@ a character.
 
 import re
 import warnings
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import groupby
 from re import _parser  # type: ignore[attr-defined]  # the only parser for Python's own syntax
 from typing import Any, Literal
 
@@ -84,8 +86,9 @@ def source(node: Node, *, backwards: bool = False) -> str:
             count = f"{{{node.least},{'' if node.most is None else node.most}}}{node.mode}"
             if backwards:
                 return rf"(?>(?<=[\s\S])|)(?:{body}){count}"
-            guard = "" if isinstance(node.body, Char) else r"(?>(?=[\s\S])|)"
-            return f"(?:{guard}{body}){count}"
+            if isinstance(node.body, Char):
+                return body + count
+            return rf"(?:(?>(?=[\s\S])|){body}){count}"
         case Atomic():
             return f"(?>{source(node.body, backwards=backwards)})"
         case Look():
@@ -108,6 +111,20 @@ def shortest(node: Node) -> int:
             return shortest(node.body)
         case Look():
             return 0
+
+
+def openers(node: Node) -> Iterator[Char]:
+    """The characters that the node can consume first."""
+    match node:
+        case Char():
+            yield node
+        case Chain(parts) | Choice(parts):
+            for part in parts:
+                yield from openers(part)
+                if isinstance(node, Chain) and shortest(part):
+                    return
+        case Repeat() | Atomic():
+            yield from openers(node.body)
 
 
 def lookbehind(node: Node) -> int:
@@ -180,7 +197,20 @@ _ALL_ASCII = "".join(map(chr, range(128)))
 
 
 def _escaped(code: int) -> str:
-    return chr(code) if chr(code).isalnum() else f"\\U{code:08x}"
+    char = chr(code)
+    if char.isalnum():
+        return char
+    return f"\\{char}" if "!" <= char <= "~" else f"\\U{code:08x}"
+
+
+def _range(run: tuple[int, int]) -> str:
+    return "-".join(map(_escaped, dict.fromkeys(run)))
+
+
+def runs(codes: Iterable[int]) -> list[tuple[int, int]]:
+    """The first and last of each stretch of consecutive codes."""
+    groups = groupby(enumerate(sorted(codes)), lambda pair: pair[1] - pair[0])
+    return [(run[0][1], run[-1][1]) for run in (list(group) for _, group in groups)]
 
 
 @cache
@@ -189,7 +219,7 @@ def _ascii_class(ranges: tuple[tuple[int, int], ...], blind: bool, negated: bool
     codes = {code for low, high in ranges for code in range(low, high + 1)}
     if blind:
         codes |= {ord(chr(code).swapcase()) for code in codes}
-    members = "".join(map(_escaped, sorted(codes)))
+    members = "".join(map(_range, runs(codes)))
     if negated:
         return Char(f"[^{members}]", ASCII - codes, True)
     return Char(members if len(codes) == 1 else f"[{members}]", frozenset(codes), False)
@@ -282,9 +312,7 @@ class _Reader:
     ) -> Char:
         if not named and all(high < 128 for _, high in ranges):
             return _ascii_class(ranges, bool(flags & _parser.SRE_FLAG_IGNORECASE), negated)
-        members = "".join(
-            self._properties.get(low) or f"{_escaped(low)}-{_escaped(high)}" for low, high in ranges
-        )
+        members = "".join(self._properties.get(low) or _range((low, high)) for low, high in ranges)
         return _any_class("^" * negated + members + named, flags)
 
 

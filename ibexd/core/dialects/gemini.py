@@ -53,6 +53,21 @@ _PART: dict[str, Shape] = {
 }
 _THOUGHT = Object(_PART | {"text": Text("thinking", signed="thinking")})
 _SAID = Object(_PART | {"text": Text("text", signed="text", is_cited=True)})
+_WHOLE_CALL = Object(_SAID.fields, by_position=True)  # so that each has its own name
+
+
+def _part(part: Json) -> Shape:
+    call = part.get("functionCall") or part.get("toolCall")
+    if (
+        isinstance(call, dict)
+        and "args" in call
+        and "partialArgs" not in call
+        and "text" not in part
+    ):
+        return _WHOLE_CALL
+    return _THOUGHT if part.get("thought") else _SAID
+
+
 _CITATIONS = Each(
     Object(
         {
@@ -67,7 +82,7 @@ _CANDIDATE = Object(
         "content": Object(
             {
                 "role": WORD,
-                "parts": Each(Depends(lambda part: _THOUGHT if part.get("thought") else _SAID)),
+                "parts": Each(Depends(_part)),
             }
         ),
         "finishReason": FINISH,

@@ -166,8 +166,7 @@ class Guard:
         if found.role.what in self._renames:
             dependents.append(found)
         elif found.role.what == "tool name" and found.value:
-            if len(self._tracks.tool_names) < MAX_OPEN_LANES:
-                self._tracks.tool_names[found.scope] = found.value
+            self._tracks.name_tool(found.scope, found.value)
             texts.append(replace(found, role=_TOOL_NAME))
 
     def _follow(self, pieces: list[Piece]) -> None:

@@ -19,6 +19,7 @@ from ibexd.core.wire.jsontext import Path
 from ibexd.errors import Overflow
 
 MAX_OPEN_LANES = 4096  # 128 choices with 32 tool calls each
+_LONGEST_TOOL_NAME = 256
 
 
 class _CleanLane(Lane):
@@ -117,7 +118,7 @@ class Tracks:
     """Text is gathered as events arrive and scanned once a batch, so load makes it cheaper."""
 
     def __init__(self, dialect: Dialect, inspection: Inspection) -> None:
-        self.tool_names: dict[Scope, str] = {}
+        self._tool_names: dict[Scope, str] = {}
         self._dialect = dialect
         self._inspection = inspection
         self._tracks: dict[Scope, Track] = {}
@@ -144,6 +145,12 @@ class Tracks:
         if role.closes:
             self._close(key)
         return Piece(track, start, track.length, field)
+
+    def name_tool(self, scope: Scope, name: str) -> None:
+        self.read()  # what has come so far belongs to the call before
+        if len(self._tool_names) >= MAX_OPEN_LANES:
+            self._tool_names.clear()
+        self._tool_names[scope] = name[:_LONGEST_TOOL_NAME]
 
     def read(self) -> None:
         for track in self._open:
@@ -193,7 +200,7 @@ class Tracks:
 
     def end_document(self) -> None:
         self.close(())
-        self.tool_names.clear()
+        self._tool_names.clear()
         self._seen.clear()
         self._document += 1
 
@@ -259,7 +266,7 @@ class Tracks:
 
     def _tool_name(self, scope: Scope) -> str:
         scopes = (scope[:length] for length in range(len(scope), -1, -1))
-        return next((self.tool_names[each] for each in scopes if each in self.tool_names), "")
+        return next((self._tool_names[each] for each in scopes if each in self._tool_names), "")
 
     def _append(self, track: Track, text: str) -> None:
         track.length += len(text)

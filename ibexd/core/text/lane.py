@@ -15,7 +15,6 @@ from ibexd.errors import Blocked
 
 _REMEMBERED_FINDINGS = 4096
 _SIFTED_AT_ONCE = 16
-_SIFTED_RUNES = 4096
 
 
 def placeholder(rule: str) -> str:
@@ -73,7 +72,7 @@ class Inspection:
             group = values[start : start + _SIFTED_AT_ONCE]
             if len(group) > 2:
                 joined = SEPARATOR.join([text for text, _ in group])
-                if len(joined) < _SIFTED_RUNES and not self._others_suspect(joined):
+                if not self._others_suspect(joined):
                     in_context = SEPARATOR.join([context + text for text, context in group])
                     if not self.policy.suspects(joined, in_context):
                         continue

@@ -26,7 +26,8 @@ _STAND_IN = re.compile(r"(?i)\A(?:your|xxxx)|x{8}")
 _SNAKE_CASE = re.compile(r"[a-z]+(?:[_-][a-z]+)+[_-]?|[A-Z]+(?:[_-][A-Z]+)+[_-]?")
 _TEMPLATE = re.compile(
     r"""(?x)
-      \$\{ | \$\( | \{\{ | \#\{ | %\( | \A\{[\w.\[\]]*\} | \{[a-z_]{3,}\} | \A<.*> | \A\[.*\]\Z
+      \A[$\#%][{(] | [$\#]\{[\w:.-]*(?:\}|\Z) | \$\([a-z]+\)?\Z | %\(\w+\)[sdr] | \{\{[\w.]*(?:\}\}|\Z)
+    | \A\{[\w.\[\]]*\} | \{[a-z_]{3,}\} | \A<.*> | \A\[.*\]\Z
     | \A\$(?:[A-Z0-9_]+|[a-z0-9_]+|[a-z]+(?:[A-Z][a-z]+)+)\Z | \A%(?:\w+%|[sv])\Z
     | \.\.\. | \*\*\* | \[(?:REDACTED|MASKED):
     """
@@ -36,6 +37,7 @@ _NOT_A_SECRET = re.compile(
       (?i: \A(?:your|my|test|fake)[_-] | example | placeholder | change_?me | redacted | x{5} )
     | \A(?:pk_live_|pk_test_|pk-lf-|pk\.eyJ|sb_publishable_|age1|phc_|ssh-|arn:)    # public
     | \A0x[0-9a-fA-F]{40}\Z | :// | \A[\d.:TZ+-]+\Z    # a wallet, a URL, a time
+    | \A[a-z_]+(?:\.[a-z_]+)+\Z    # an attribute
     | \A(?:~|\.\.?)?(?:/[a-z._][a-z0-9._-]*){2}(?:/|\Z)    # a path
     """
 )
@@ -45,7 +47,7 @@ _STOCK_PASSWORD = re.compile(
        [_-]?)*
     (?: p[a@]ss(?:w[o0]r?d|phrase)?|pwd?|p|s[e3]cr[e3]t|postgres|mysql|mongo|redis|rabbit(?:mq)?
       | guest|root|admin|user(?:name)?|test|dev|demo|default|example|change_?(?:me|it)|foo|bar|baz
-      | (?:api|access)?[_-]?(?:token|key)|x-oauth-basic|minioadmin|neo4j|airflow|tiger|x+|\*+ )
+      | (?:api|access)?[_-]?(?:token|key)|x-oauth-basic|minioadmin|neo4j|airflow|tiger|redacted|x+|\*+ )
     (?:[_-]?here|1|123|1234)?!?
     """
 )
@@ -60,16 +62,16 @@ def _oddness(text: str) -> tuple[int, int]:
     return sum(pair not in _USUAL_PAIRS for pair in telling), len(telling)
 
 
-def _looks_random(text: str, least_odd: int = 4) -> bool:
+def _looks_random(text: str, least_odd: int = 4, least_share: float = 0.3) -> bool:
     odd, pairs = _oddness(text)
-    return (odd >= least_odd and odd >= 0.3 * pairs) or bool(_HEX.fullmatch(text))
+    return (odd >= least_odd and odd >= least_share * pairs) or bool(_HEX.fullmatch(text))
 
 
 def token(prefix: str, distinctive: bool, value: str) -> int:
     run = re.sub(f"^(?:{prefix})", "", value)
     if _STAND_IN.search(run) or _SNAKE_CASE.fullmatch(run):
         return 0
-    return len(value) * (distinctive or _looks_random(run, least_odd=2))
+    return len(value) * (distinctive or _looks_random(run, least_odd=2, least_share=0.2))
 
 
 def random(value: str) -> int:
@@ -84,7 +86,8 @@ def _mixed_case(value: str) -> int:
 
 def _assigned(value: str) -> str:
     """The value without the next parameter of a query, or the end of its sentence."""
-    return re.split(r"&[A-Za-z_][A-Za-z0-9_.-]{0,31}=|(?:[.:]|\*\*)\Z", value)[0]
+    is_query = re.fullmatch(r"[\w.~%+/=&:,-]*", value)
+    return re.split(r"&[A-Za-z_][\w.-]{0,31}=|" * bool(is_query) + r"(?:[.:]|\*\*)\Z", value)[0]
 
 
 def _secret(value: str) -> int:

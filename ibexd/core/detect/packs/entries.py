@@ -57,7 +57,7 @@ class Entry:
             pack=self.pack,
             description=self.description,
             check=self.check,
-            sample=self.sample and f"(?x){self.sample}",
+            sample=self.sample and f"(?x){self.expand(self.sample)}",
         )
 
 
@@ -113,6 +113,8 @@ def _token(
         more = enough - _CUT_SHORT_RUNES
         run = rf"{char}{{{_CUT_SHORT_RUNES}}}(?:{char}{{{more}}}|{char}{{0,{more}}}+\Z)"
     start = f"(?<={after})" if after else "{START}"
+    if prefix_is == "common" and not after:
+        start += "(?<![A-Za-z0-9+/]{24})"  # any long blob holds a few such prefixes
     tail = tail or ("{ALNUM}" if alphabet in ("hex", "lower", "upper") else char)
     opening = f"(?:{after or ''})(?:{prefix})"
     yield Entry(
