@@ -17,18 +17,10 @@ from typing import NoReturn
 
 from bench.clients.agents import AGENTS, Agent
 from bench.clients.checks import faults
-from bench.clients.session import Scenario, Session
+from bench.clients.scenarios import SCENARIOS
+from bench.clients.session import Session
 
-SCENARIOS = [
-    Scenario("defaults"),
-    Scenario("masked", copies_values=True, masks=True),
-    Scenario("forced", forces=True),
-    Scenario("masked-forced", copies_values=True, masks=True, forces=True),
-    Scenario("keys", has_keys=True),
-    Scenario("blocked", copies_values=True),
-    Scenario("blocked-forced", copies_values=True, forces=True),
-]
-COLUMNS = ("Agent", "Scenario", "Requests", "Write calls", "Broken seals", "Seconds", "Result")
+COLUMNS = ("Agent", "Scenario", "Requests", "Write calls", "Seconds", "Result")
 # Agents look for settings in every folder above their own, so not under the user's home; and Codex
 # will not set up its tools under /tmp.
 SESSIONS_ROOT = "/var/tmp"
@@ -84,7 +76,6 @@ def passes(session: Session, installed: Path) -> bool:
         session.scenario.name,
         len(session.requests),
         session.model.writes,
-        session.broken_seals,
         f"{session.seconds:.0f}",
         "; ".join(found) or "ok",
     )

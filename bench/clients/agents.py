@@ -32,7 +32,7 @@ class Agent(Protocol):
 class ClaudeCode:
     name, package, version = "claude", "@anthropic-ai/claude-code", "2.1.358"
     script = "cli-wrapper.cjs"
-    wire = Anthropic()
+    wire: Wire = Anthropic()
 
     def setup(self, url: str, key: str) -> Setup:
         return Setup({"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": key}, {})
@@ -52,7 +52,7 @@ class Codex:
 
     name, package, version = "codex", "@openai/codex", "0.177.4"
     script = "bin/codex.js"
-    wire = Responses()
+    wire: Wire = Responses()
 
     def setup(self, url: str, key: str) -> Setup:
         config = (
@@ -91,7 +91,7 @@ class CodexOnItsOwnProvider(Codex):
 class GeminiCli:
     name, package, version = "gemini", "@google/gemini-cli", "0.72.0"
     script = "bundle/gemini.js"
-    wire = Gemini()
+    wire: Wire = Gemini()
 
     def setup(self, url: str, key: str) -> Setup:
         settings = {"security": {"auth": {"selectedType": "gemini-api-key"}}}

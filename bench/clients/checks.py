@@ -52,6 +52,8 @@ def _nothing_leaked(session: Session) -> Iterator[str]:
 def _signatures(session: Session) -> Iterator[str]:
     nodes = (node for each in session.requests if each.body for node in objects_in(each.json))
     signed = list(filter(None, map(session.agent.wire.signed, nodes)))
+    if session.broken_seals:
+        yield f"{session.broken_seals} broken seals"
     if not signed:
         yield "no signature came back"
     for signature, thought in signed:
@@ -69,7 +71,7 @@ def _masking(session: Session) -> Iterator[str]:
         yield "the provider saw a value"
     for text in (text for each in requests for text in strings_of(each.json)):
         for masked in _PLACEHOLDER.findall(text):
-            if not re.search(r"SHOP_|_URL=", masked):
+            if not re.search(r"SHOP_|://shop:", masked):
                 yield f"also masked: {masked}"
 
 

@@ -8,30 +8,17 @@ import shutil
 import signal
 import subprocess
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 from bench.clients.agents import Agent
 from bench.clients.model import COPY, SOURCE, Model
+from bench.clients.scenarios import KEEP_ALIVE_SECONDS, Scenario
 from tests.support.credentials import example
 from tests.support.daemon import Daemon
 from tests.support.gateway import write_config
-from tests.support.upstream import Upstream
+from tests.support.upstream import Request, Upstream
 
 TURN_SECONDS = 300
-
-
-@dataclass(frozen=True)
-class Scenario:
-    name: str
-    copies_values: bool = False
-    masks: bool = False
-    forces: bool = False
-    has_keys: bool = False
-
-    @property
-    def is_blocked(self) -> bool:
-        return self.copies_values and not self.masks
 
 
 class Session:
@@ -51,7 +38,9 @@ class Session:
             "SHOP_GITHUB_TOKEN={}\nSHOP_SLACK_TOKEN={}\n"
             "SHOP_DATABASE_URL=postgres://shop:{}@db.internal/shop\nSHOP_PORT=8080\n"
         ).format(*self.values)
-        self.model = Model(agent, self.project, copies_values=scenario.copies_values)
+        self.model = Model(agent, self.project, scenario)
+        self.requests: list[Request] = []
+        self.broken_seals = 0
         self.statuses: list[int] = []
         self.output = ""
         self.seconds = 0.0
@@ -63,8 +52,8 @@ class Session:
             upstream = Upstream()
             stack.callback(upstream.stop)
             upstream.script, self.requests = self.model, upstream.requests
-            config = write_config(self.folder / "config", {"coding": self._policy(upstream.url)})
-            options = ("--config", config, "--state-dir", self.folder / "state")
+            self._configure(self.folder / "config", upstream.url)
+            options = ("--config", self.folder / "config", "--state-dir", self.folder / "state")
             daemon = stack.enter_context(Daemon(*options, env={"PROVIDER_KEY": self.provider_key}))
             setup = self.agent.setup(f"{daemon.ready().url}/coding", self.client_key)
             _write_files(self.home, setup.home_files)
@@ -77,7 +66,7 @@ class Session:
         sent = {f"{number}.json": each.body.decode() for number, each in enumerate(self.requests)}
         _write_files(self.folder / "requests", sent)
 
-    def _policy(self, url: str) -> str:
+    def _configure(self, folder: Path, url: str) -> None:
         scenario, digest = self.scenario, hashlib.sha256(self.client_key.encode()).hexdigest()
         lines = {
             f'keys_sha256 = ["{digest}"]': scenario.has_keys,
@@ -86,18 +75,20 @@ class Session:
             f'upstream.url = "{url}"': True,
             'upstream.api_key_env = "PROVIDER_KEY"': scenario.has_keys,
         }
-        return "".join(f"{line}\n" for line, is_wanted in lines.items() if is_wanted)
+        agent = "".join(f"{line}\n" for line, is_wanted in lines.items() if is_wanted)
+        server = f"server.replay_keep_alive_seconds = {KEEP_ALIVE_SECONDS}" * scenario.is_slow
+        write_config(folder, {"coding": agent}, server)
 
     def _turn(
         self, installed: Path, settings: dict[str, str], prompt: str, *, resume: bool
     ) -> None:
         agent, started_at = self.agent, time.monotonic()
         script = installed / "node_modules" / agent.package / agent.script
+        basics = {"HOME": str(self.home), "TMPDIR": str(self.home / "tmp"), "PATH": os.defpath}
         with subprocess.Popen(
             [shutil.which("node") or "node", script, *agent.arguments(prompt, resume=resume)],
             cwd=self.project,
-            env={"HOME": str(self.home), "TMPDIR": str(self.home / "tmp"), "PATH": os.defpath}
-            | settings,
+            env=basics | settings,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
