@@ -22,7 +22,7 @@ from hypercorn.events import Closed, Event, RawData, Updated
 from hypercorn.protocol.h11 import H11Protocol
 from hypercorn.trio.task_group import TaskGroup
 from hypercorn.trio.worker_context import WorkerContext
-from hypercorn.typing import ConnectionState
+from hypercorn.typing import ConnectionState, H11SendableEvent
 from hypercorn.utils import parse_socket_addr
 
 from ibexd.config.server import ServerSettings
@@ -44,6 +44,22 @@ _DRAIN_GRACE_SECONDS = 0.5
 
 class _Http11(H11Protocol):
     """Takes no upgrade: a request for HTTP/2 or a WebSocket is served as any other."""
+
+    _head = b""
+
+    async def _send_h11_event(self, event: H11SendableEvent) -> None:
+        """A body of known length follows at once, so its head goes in the same write."""
+        try:
+            data = self._head + self.connection.send(event)
+        except h11.LocalProtocolError:
+            if self.connection.their_state is h11.ERROR:
+                return  # a malformed request has had its answer
+            raise
+        if type(event) is h11.Response and b"content-length" in dict(event.headers):
+            self._head = data
+        else:
+            self._head = b""
+            await self.send(RawData(data))
 
     async def _check_protocol(self, event: h11.Request) -> None:
         # While h11 awaits our answer to an upgrade it reads nothing, not even a disconnect.
@@ -203,7 +219,8 @@ class _Connection:
     async def _send(self, event: Event) -> None:
         if isinstance(event, RawData):
             try:
-                sent = 0 if self._writing.locked() else self._wire.send_now(event.data)
+                can_write = event.data and not self._writing.locked()
+                sent = self._wire.send_now(event.data) if can_write else 0
                 if sent < len(event.data):
                     await self._send_slowly(memoryview(event.data)[sent:])
             except (OSError, trio.ClosedResourceError):

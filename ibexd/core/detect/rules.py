@@ -176,6 +176,7 @@ class RuleSet:
         if self.rules:
             probed = probe(text)
             for prefilter in self._anywhere:
-                if (found := prefilter.candidates(probed)) and max(found) >= 0:
-                    return True
+                for index in prefilter.candidates(probed):
+                    if index >= 0 and self.rules[index].locator.next(probed, 0) is not None:
+                        return True
         return False

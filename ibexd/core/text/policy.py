@@ -113,15 +113,15 @@ class Policy:
 
     def clears(self, text: str, context: str = "") -> bool:
         """True only if no built-in scan would match. For a short text, exactly then."""
-        if not self.suspects(text, context + text if context else None):
-            return True
+        in_context = context + text if context else None
         if len(text) > _SHORT_RUNES:
-            return False
-        # A dated model name looks like a phone number to the prefilter, in every reply.
+            return not self.suspects(text, in_context)
+        # Every reply has the same few, such as a path and a model's name.
         if (context, text) not in self._cleared:
-            scan = together(self.scans(context))
-            if scan.feed(text)[1] or scan.flush()[1]:
-                return False
+            if self.suspects(text, in_context):
+                scan = together(self.scans(context))
+                if scan.feed(text)[1] or scan.flush()[1]:
+                    return False
             if len(self._cleared) >= _MOST_CLEARED:
                 self._cleared.clear()
             self._cleared.add((context, text))

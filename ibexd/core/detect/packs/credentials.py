@@ -26,8 +26,8 @@ _STAND_IN = re.compile(r"(?i)\A(?:your|xxxx)|x{8}")
 _SNAKE_CASE = re.compile(r"[a-z]+(?:[_-][a-z]+)+[_-]?|[A-Z]+(?:[_-][A-Z]+)+[_-]?")
 _TEMPLATE = re.compile(
     r"""(?x)
-      \A[$\#%][{(] | [$\#]\{[\w:.-]*(?:\}|\Z) | \$\([a-z]+\)?\Z | %\(\w+\)[sdr] | \{\{[\w.]*(?:\}\}|\Z)
-    | \A\{[\w.\[\]]*\} | \{[a-z_]{3,}\} | \A<.*> | \A\[.*\]\Z
+      \A[$\#%][{(] | [$\#]\{[\w:.-]*(?:\}|\Z) | \$\([a-z]+\)?\Z | %\(\w+\)[sdr]
+    | \{\{[\w.]*(?:\}\}|\Z) | \A\{[\w.\[\]]*\} | \{[a-z_]{3,}\} | \A<.*> | \A\[.*\]\Z
     | \A\$(?:[A-Z0-9_]+|[a-z0-9_]+|[a-z]+(?:[A-Z][a-z]+)+)\Z | \A%(?:\w+%|[sv])\Z
     | \.\.\. | \*\*\* | \[(?:REDACTED|MASKED):
     """
@@ -47,7 +47,8 @@ _STOCK_PASSWORD = re.compile(
        [_-]?)*
     (?: p[a@]ss(?:w[o0]r?d|phrase)?|pwd?|p|s[e3]cr[e3]t|postgres|mysql|mongo|redis|rabbit(?:mq)?
       | guest|root|admin|user(?:name)?|test|dev|demo|default|example|change_?(?:me|it)|foo|bar|baz
-      | (?:api|access)?[_-]?(?:token|key)|x-oauth-basic|minioadmin|neo4j|airflow|tiger|redacted|x+|\*+ )
+      | (?:api|access)?[_-]?(?:token|key)|x-oauth-basic|minioadmin|neo4j|airflow|tiger
+      | redacted|x+|\*+ )
     (?:[_-]?here|1|123|1234)?!?
     """
 )
@@ -86,8 +87,9 @@ def _mixed_case(value: str) -> int:
 
 def _assigned(value: str) -> str:
     """The value without the next parameter of a query, or the end of its sentence."""
+    value = re.sub(r"(?:[.:]|\*\*)\Z", "", value)
     is_query = re.fullmatch(r"[\w.~%+/=&:,-]*", value)
-    return re.split(r"&[A-Za-z_][\w.-]{0,31}=|" * bool(is_query) + r"(?:[.:]|\*\*)\Z", value)[0]
+    return re.split(r"&[A-Za-z_][\w.-]{0,31}=", value)[0] if is_query else value
 
 
 def _secret(value: str) -> int:
