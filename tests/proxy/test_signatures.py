@@ -225,3 +225,31 @@ def test_a_seal_that_cannot_be_honoured_reveals_nothing(fault, upstream, start, 
     response = gateway.post(f"/{'b' if 'agent' in fault else 'a'}/v1/messages", request)
     assert upstream.requests[1].json["messages"][0]["content"] == [block | {"signature": "c2ln"}]
     assert gateway.logged(response).request.broken_seals == 1
+
+
+def test_a_client_may_drop_the_thoughts_before_a_signature(upstream, start):
+    """Gemini CLI does."""
+    key, gateway, path = example("github-token"), start(), "/v1/models/m:generateContent"
+    said = {"text": f"Use {key}.", "thoughtSignature": "c2ln"}
+    upstream.answers(apis.gemini_event([{"text": f"I saw {key}.", "thought": True}, said], "STOP"))
+    _, redacted = gateway.post(path).json()["candidates"][0]["content"]["parts"]
+
+    response = gateway.post(path, {"contents": [{"role": "model", "parts": [redacted]}]})
+
+    assert upstream.requests[-1].json["contents"][0]["parts"] == [said]
+    assert gateway.logged(response).request.broken_seals == 0
+
+
+def test_replies_in_a_row_that_read_alike_each_get_their_own_text_back(upstream, start):
+    """Claude Code keeps a reply that was cut, and asks again."""
+    gateway, originals, history = start(), [], []
+    for ending in (" and more.", "", ""):
+        thought = f"I saw {example('github-token')}{ending}"
+        originals.append([{"type": "thinking", "thinking": thought, "signature": "c2ln"}])
+        upstream.answers(apis.anthropic_reply("", originals[-1]))
+        content = gateway.post("/v1/messages").json()["content"]
+        history.append({"role": "assistant", "content": content})
+
+    gateway.post("/v1/messages", {"model": "m", "messages": history})
+
+    assert [each["content"] for each in upstream.requests[-1].json["messages"]] == originals

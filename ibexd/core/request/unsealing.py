@@ -6,13 +6,22 @@ from itertools import accumulate, groupby
 
 from ibexd.core.dialects.roles import Signature
 from ibexd.core.reply.ledger import stands_after
-from ibexd.core.reply.seal import SEAL_START, Prose, Sealer, Undo, arguments_digest, checksum
+from ibexd.core.reply.seal import (
+    SEAL_START,
+    Change,
+    Prose,
+    Sealer,
+    Undo,
+    arguments_digest,
+    checksum,
+)
 from ibexd.core.request.texts import MODELS_TURN, RequestText
 from ibexd.core.text.edits import Edit, splice
 
 _MOST_LAYERS = 2  # the guard's, and the document stages'
 _MOST_STARTS = 64  # how many earlier parts of a turn may belong to other replies
 _REASONING = ("thinking", "details", "compaction")
+_Changes = dict[RequestText, list[tuple[int, int, str]]]
 
 
 def unseal(texts: list[RequestText], sealer: Sealer) -> int:
@@ -61,7 +70,7 @@ class _Draft:
         self._tails = {text: len(value) for text, value in self._values.items()}
 
     def undo(self, layer: list[Undo]) -> bool:
-        changes: dict[RequestText, list[tuple[int, int, str]]] = {}
+        changes: _Changes = {}
         for undo in layer:
             if not all(self._place(prose, changes) for prose in undo.prose):
                 return False
@@ -73,28 +82,31 @@ class _Draft:
                 self._values[text], self._tails[text] = original, 0
         return True
 
-    def _place(self, prose: Prose, changes: dict[RequestText, list[tuple[int, int, str]]]) -> bool:
+    def _place(self, prose: Prose, changes: _Changes) -> bool:
         """Find the parts that add up to this prose, however the client split or joined them."""
-        parts = [text for text in self._values if text.field.role.signed == prose.kind]
-        for first in range(min(len(parts), _MOST_STARTS)):
-            values = [self._values[part] for part in parts[first:]]
-            if checksum("".join(values)[: prose.length]) == prose.checksum:
+        of_its_kind = [text for text in self._values if text.field.role.signed == prose.kind]
+        if not of_its_kind:  # Gemini CLI sends no thoughts back, which leaves nothing to undo
+            return True
+        for first in range(min(len(of_its_kind), _MOST_STARTS)):
+            parts = of_its_kind[first:]
+            values = [self._values[part] for part in parts]
+            if checksum("".join(values)[: prose.length]) != prose.checksum:
+                continue
+            starts = [0, *accumulate(map(len, values))]
+            spots = [_spot(change, starts) for change in prose.changes]
+            # Replies in a row can read alike once redacted, as when a client asks again.
+            taken = {(i, *c[:2]) for i, part in enumerate(parts) for c in changes.get(part, ())}
+            if taken.isdisjoint(spots):
                 break
         else:
             return False
-        parts, starts = parts[first:], [0, *accumulate(map(len, values))]
         for part, end in zip(parts, starts[1:], strict=True):
             self._tails[part] = min(self._tails[part], max(0, end - prose.length))
-        for change in prose.changes:
-            holders = range(
-                max(0, bisect_left(starts, change.end) - 1),
-                min(len(parts), bisect_right(starts, change.start)),
-            )
-            if not holders:
+        for spot, change in zip(spots, prose.changes, strict=True):
+            if spot is None:
                 return False
-            index = min(holders, key=lambda index: abs(index + 1 - change.part))
-            span = change.start - starts[index], change.end - starts[index]
-            changes.setdefault(parts[index], []).append((*span, change.original))
+            index, start, end = spot
+            changes.setdefault(parts[index], []).append((start, end, change.original))
         return True
 
     def commit(self) -> None:
@@ -103,3 +115,15 @@ class _Draft:
             text.signed_to = len(text.field.value) - tail
             if value != text.field.value:
                 text.edits.append(Edit(0, text.signed_to, value[: len(value) - tail]))
+
+
+def _spot(change: Change, starts: list[int]) -> tuple[int, int, int] | None:
+    """Which part holds a change, and its span there. None if the client cut through it."""
+    holders = range(
+        max(0, bisect_left(starts, change.end) - 1),
+        min(len(starts) - 1, bisect_right(starts, change.start)),
+    )
+    if not holders:
+        return None
+    index = min(holders, key=lambda index: abs(index + 1 - change.part))
+    return index, change.start - starts[index], change.end - starts[index]

@@ -22,7 +22,7 @@ _USUAL_PAIRS = {
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z]{2})(?=[A-Z][a-z]{2})|(?<=[A-Z]{2})(?=[A-Z][a-z]{3})")
 _HEX = re.compile(r"(?i)(?=.*[0-9])(?=.*[a-f])[0-9a-f-]{16,}")
 
-_STAND_IN = re.compile(r"(?i)\A(?:your|xxxx)|x{8}")
+_STAND_IN = re.compile(r"(?i)\A(?:your|xxxx)|x{8}|[_-]your[_-]")
 _SNAKE_CASE = re.compile(r"[a-z]+(?:[_-][a-z]+)+[_-]?|[A-Z]+(?:[_-][A-Z]+)+[_-]?")
 _TEMPLATE = re.compile(
     r"""(?x)
