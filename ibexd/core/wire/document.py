@@ -95,6 +95,8 @@ class DocumentFramer:
         return text[position:]
 
     def _frame(self, own: str, source: str, value: Any, suspended: Path | None) -> Frame:
+        if self._lead.endswith("{") and source.startswith("}", skip_gap(source, len(self._lead))):
+            raise InvalidJson("invalid JSON")  # the comma before the cut has no member after it
         seams = None
         if self._resumed is not None or suspended is not None:
             seams = Seams(len(self._lead), self._resumed, suspended, self._skipped)
@@ -115,6 +117,8 @@ class DocumentFramer:
             if cut <= len(self._lead):
                 return text
             source = text[: cut - 1]
+            if source.rstrip().endswith(("{", "[")):  # a comma with no member before it
+                raise InvalidJson("invalid JSON")
         closers = _still_open(pieces).translate(_CLOSERS)[::-1].decode()
         source += closers
         value, end = parse(source, 0, self._max_depth)
