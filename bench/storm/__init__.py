@@ -1,0 +1,1 @@
+"""A seeded storm of bad clients, bad upstreams, reloads and killed workers, on loopback."""
