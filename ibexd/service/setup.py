@@ -1,12 +1,14 @@
 """A configuration, made ready to serve by."""
 
 import ssl
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from msgspec import structs
 
 from ibexd.config.load import Config
+from ibexd.errors import RequestFailed
 from ibexd.service.tls import listener_context
 
 # What sockets, processes, the log's writer and the exporter are made from, once.
@@ -15,6 +17,7 @@ FIXED_AT_START = {
     "log": ("retention_days", "retention_bytes", "segment_bytes"),
     "traces": ("endpoint", "service_name", "sample", "timeout_seconds"),
 }
+_WARM_UP = "I think it is a good plan, so on 2 March we do the 1250 tests (at 09:30) and go home."
 _TLS_KEYS = ("tls_cert_file", "tls_key_file")
 
 
@@ -24,11 +27,13 @@ class Setup(NamedTuple):
 
 
 def prepare(config: Config) -> Setup:
-    """Also compiles the rules' automata, which the first request would otherwise wait for."""
+    """Also compiles the rules that any reply needs, which the first request would otherwise wait for."""
     for agent in config.agents.values():
-        agent.policy.suspects("warm")
-        for scan in agent.policy.scans():
-            scan.feed("warm")
+        agent.policy.suspects(_WARM_UP)
+        with suppress(RequestFailed):  # an operator's rule may run away even on this
+            for scan in agent.policy.scans():
+                for start in range(0, len(_WARM_UP), 4):
+                    scan.feed(_WARM_UP[start : start + 4])
     return Setup(config, listener_context(config))
 
 

@@ -25,8 +25,15 @@ _RESIZED = re.compile(
 )
 _FOLDABLE = re.compile(rf"[{INVISIBLE}{_PLAIN}\ud800-\udbff]")
 
-_SLICE_RUNES = 2048  # most slices of a long text are ASCII, which needs no search
+_ASCII = bytes(range(128))
+_SLICE_RUNES = 4096  # most slices of a long text are ASCII, which needs no search
 _FOLDED_START, _FOLDED_END = itemgetter(0), itemgetter(1)
+
+
+def _beyond_ascii(text: str) -> str:
+    """Dropping ASCII is faster than searching through it."""
+    encoded = text.encode(errors="surrogatepass")
+    return encoded.translate(None, _ASCII).decode(errors="surrogatepass")
 
 
 class Folding:
@@ -66,7 +73,7 @@ class Folding:
             if not is_plain and len(delta) > _SLICE_RUNES:
                 starts = range(0, len(delta), _SLICE_RUNES)
                 return "".join([self.fold(delta[at : at + _SLICE_RUNES]) for at in starts])
-            if not self._carry and (is_plain or not _FOLDABLE.search(delta)):
+            if not self._carry and (is_plain or not _FOLDABLE.search(_beyond_ascii(delta))):
                 return self._same_length(delta)
         text = self._carry + delta
         origin = self.length - len(self._carry)

@@ -21,7 +21,11 @@ _EXPANDING = (
 
 def valid_unicode(text: str) -> str:
     """The text, at the same length, without the lone surrogates that UTF-8 cannot carry."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+    try:
+        text.encode()  # many times faster than a search
+    except UnicodeEncodeError:
+        return _SURROGATE.sub("\ufffd", text)
+    return text
 
 
 class Literals:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from ibexd.core.detect.folding import Folded
 from ibexd.core.detect.stage import Match, Scan, Verdict
-from ibexd.core.text.escapes import Unescaping
+from ibexd.core.text.escapes import Unescaping, unescape
 from ibexd.core.text.patterns import end_of
 
 KEY_CONTEXT_RUNES = 64
@@ -113,9 +113,9 @@ class ArgumentsScan:
         end = end_of(_STRING_BODY, text, position)
         if text.startswith('"', end):
             body = text[position:end]
-            if "\\" not in body and not self._suspects(body, context):
+            if not self._suspects(unescape(body), context):
                 if self._expects_key:
-                    self._key = body
+                    self._key = body[-KEY_CONTEXT_RUNES:]
                 return end + 1
         self._token = Folded(Unescaping(), self._new_scan(context))
         self._token_start = self._settled = origin + position

@@ -11,7 +11,7 @@ from itertools import accumulate
 from typing import Any
 
 from ibexd.core.text.edits import Edit
-from ibexd.core.text.escapes import Unescaping, escape
+from ibexd.core.text.escapes import escape, skip_runes
 from ibexd.core.text.patterns import end_of
 
 Path = tuple[str | int | None, ...]
@@ -129,8 +129,8 @@ def locate(text: str, start: int, paths: Iterable[Path]) -> dict[Path, list[tupl
 
 def string_changes(text: str, span: tuple[int, int], edits: Sequence[Edit]) -> Iterator[Change]:
     """Edits to a decoded string, as changes to its source. Other escapes stay as they were."""
-    origin = span[0] + 1
-    offsets = Unescaping()
-    offsets.fold(text[origin : span[1]])
+    position, decoded = span[0] + 1, 0
     for edit in edits:
-        yield origin + offsets.start(edit.start), origin + offsets.end(edit.end), escape(edit.text)
+        start = skip_runes(text, position, edit.start - decoded)
+        position, decoded = skip_runes(text, start, edit.end - edit.start), edit.end
+        yield start, position, escape(edit.text)

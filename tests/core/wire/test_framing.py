@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ibexd.core.text.edits import Edit
+from ibexd.core.text.escapes import escape
 from ibexd.core.wire.document import DocumentFramer
 from ibexd.core.wire.frame import Frame, Patch
 from ibexd.core.wire.jsontext import KEY, InvalidJson, parse_whole
@@ -165,3 +166,12 @@ def test_a_repeated_key_is_edited_everywhere():
 )
 def test_removing_a_member_leaves_valid_json(source, expected):
     assert patched(source, lambda patch: patch.remove(("x",))) == expected
+
+
+@given(st.lists(st.sampled_from('a\\"u\né😀\ud83d\udc00')).map("".join), st.booleans(), st.data())
+def test_an_edit_lands_on_the_decoded_offsets(text, ascii_only, data):
+    source = f'["{escape(text)}"]' if not ascii_only else json.dumps([text])
+    [text] = json.loads(source)  # which joins the halves of a pair
+    start, end = sorted(data.draw(st.integers(0, len(text))) for _ in range(2))
+    result = patched(source, lambda patch: patch.edit((0,), [Edit(start, end, "#")]))
+    assert json.loads(result) == [f"{text[:start]}#{text[end:]}"]

@@ -72,7 +72,9 @@ def token(prefix: str, distinctive: bool, value: str) -> int:
     run = re.sub(f"^(?:{prefix})", "", value)
     if _STAND_IN.search(run) or _SNAKE_CASE.fullmatch(run):
         return 0
-    return len(value) * (distinctive or _looks_random(run, least_odd=2, least_share=0.2))
+    # A long run after a prefix is seldom a name, so it needs less to count as random.
+    least_share = 0.2 if len(run) >= 16 else 0.3
+    return len(value) * (distinctive or _looks_random(run, 2, least_share))
 
 
 def random(value: str) -> int:
