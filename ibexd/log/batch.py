@@ -2,11 +2,11 @@
 
 import sqlite3
 from collections import defaultdict
-from hashlib import blake2b
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from ibexd.log.kinds import Kind, kind_of
 from ibexd.log.records import RequestRecord, ReviewRecord, TextRecord
 from ibexd.log.schema import key_at, words_table
 from ibexd.log.segments import decode
@@ -27,7 +27,7 @@ class Batch:
         self._name = name
         self.offset = offset
         self._damaged_lines = 0
-        self._requests: list[tuple[RequestRecord, _Place]] = []
+        self._requests: list[tuple[RequestRecord, Kind, _Place]] = []
         self._pieces: dict[str, list[TextRecord]] = defaultdict(list)
         self._text_rows: list[object] = []
         self._verdict_rows: list[object] = []
@@ -45,12 +45,12 @@ class Batch:
         else:
             self._tally.add(record)
             if isinstance(record, RequestRecord):
-                self._requests.append((record, place))
+                self._requests.append((record, kind_of(record), place))
             elif isinstance(record, ReviewRecord):
                 self._verdict_rows.append((record.id, record.name, record.result, None, *place))
 
     def store(self, db: sqlite3.Connection) -> None:
-        keys = _free_keys(db, [key_at(request.time) for request, _ in self._requests])
+        keys = _free_keys(db, [key_at(request.time) for request, _, _ in self._requests])
         self._store_requests(db, keys)
         self._store_words(db, keys)  # while `texts` holds only the pieces of earlier batches
         insert_rows(db, "texts", self._text_rows)
@@ -64,32 +64,26 @@ class Batch:
         )
 
     def _store_requests(self, db: sqlite3.Connection, keys: list[int]) -> None:
-        kinds: dict[tuple[object, ...], int] = {}
         rows = []
         due = []
-        for key, (request, place) in zip(keys, self._requests, strict=True):
-            fields = _kind_fields(request)
-            if fields not in kinds:
-                # A hash needs no look-up, and is the same in every process and every rebuild.
-                digest = blake2b(repr(fields).encode(), digest_size=8).digest()
-                kinds[fields] = int.from_bytes(digest) >> 1
-            rows.append((key, request.id, kinds[fields], *place))
+        for key, (request, kind, place) in zip(keys, self._requests, strict=True):
+            rows.append((key, request.id, kind.number, *place))
             for name in request.reviews:
                 due.append((key, request.id, request.agent, name))
-        insert_rows(db, "kinds", [(kind, *fields) for fields, kind in kinds.items()])
+        insert_rows(db, "kinds", list({kind.row for _, kind, _ in self._requests}))
         insert_rows(db, "requests", rows)
         insert_rows(db, "due_reviews", due)
 
     def _store_words(self, db: sqlite3.Connection, keys: list[int]) -> None:
         """Indexes each finished request's text as one document, so a word can span pieces."""
-        ids = [request.id for request, _ in self._requests]
+        ids = {request.id for request, _, _ in self._requests}
         earlier: dict[str, list[TextRecord]] = defaultdict(list)
-        for piece in filter(None, read_pieces(db, self._folder, set(ids))):
+        for piece in filter(None, read_pieces(db, self._folder, ids)):
             earlier[piece.id].append(piece)
         documents = sorted(  # FTS5 flushes its buffer whenever row ids go down
-            (key, _document(pieces))
-            for key, id in zip(keys, ids, strict=True)
-            if (pieces := earlier[id] + self._pieces[id])
+            (key, f"{_document(pieces)} {kind.labels}")
+            for key, (request, kind, _) in zip(keys, self._requests, strict=True)
+            if (pieces := earlier[request.id] + self._pieces[request.id])
         )
         if not documents:
             return
@@ -104,19 +98,6 @@ class Batch:
             " WHERE segment = ?2",
             (documents[-1][0], self._segment),
         )
-
-
-def _kind_fields(request: RequestRecord) -> tuple[object, ...]:
-    rules = tuple(sorted({finding.rule for finding in request.findings}))
-    return (
-        request.agent,
-        request.model,
-        request.upstream_model,
-        request.path,
-        request.status,
-        request.outcome,
-        rules,
-    )
 
 
 def _document(pieces: list[TextRecord]) -> str:

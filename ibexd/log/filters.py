@@ -10,13 +10,15 @@ from msgspec.structs import asdict
 
 from ibexd.log.errors import BadQuery
 from ibexd.log.schema import OUTCOMES, key_at, words_table
-from ibexd.log.sql import fetch
-from ibexd.log.words import match_expression
+from ibexd.log.sql import as_json, fetch
+from ibexd.log.words import labels, match_expression
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _KEY_LIMIT = 1 << 62
 # Past this many matching kinds, one seek for each costs more than reading back through time.
 _MAX_KINDS_TO_SEEK = 2000
+# Looking up one request in a full-text table costs as much as reading a thousand hits.
+_MAX_FLAGS_TO_SEEK = 100
 _KIND_TESTS = {
     "agent": "agent = :agent",
     "model": ":model IN (model, upstream_model)",
@@ -69,9 +71,11 @@ def find_keys(db: sqlite3.Connection, where: Filter, cursor: str | None, limit: 
         tests.append("rules != '[]'")
     if where.search is None:
         return _newest(db, _select(db, where, tests, values), values)
-    if where.flagged:
-        tests.append("EXISTS (SELECT 1 FROM verdicts WHERE result = 'flag' AND key = requests.key)")
-    return _search(db, tests, values | {"search": match_expression(where.search)}, limit)
+    search = match_expression(where.search)
+    if not db.execute(f"{_kinds(tests)} LIMIT 1", values).fetchone():
+        return []
+    wanted = labels((name, values[name]) for name in (*_KIND_TESTS, "with_findings"))
+    return _search(db, tests, values | {"search": f"{search} {wanted}"}, limit)
 
 
 def _check(where: Filter) -> None:
@@ -101,10 +105,14 @@ def _select(
         return _page_of("verdicts.key", source, ["result = 'flag'", *tests], "DISTINCT")
     if not tests:
         return _page_of("key", "requests", [])
-    kinds = f"SELECT kind FROM kinds WHERE {' AND '.join(tests)}"
+    kinds = _kinds(tests)
     if db.execute(f"{kinds} LIMIT 1 OFFSET {_MAX_KINDS_TO_SEEK}", values).fetchone():
         return _page_of("key", "requests CROSS JOIN kinds USING (kind)", tests)
     return _page_of("key", "requests INDEXED BY idx_requests_kind", [f"kind IN ({kinds})"])
+
+
+def _kinds(tests: list[str]) -> str:
+    return f"SELECT kind FROM kinds WHERE {' AND '.join(tests) or 'true'}"
 
 
 def _search(
@@ -115,12 +123,26 @@ def _search(
     for newest, segment in sorted(fetch(db, select, values, columns=(int, int)), reverse=True):
         if len(keys) == limit and newest < keys[-1]:
             break
-        source = f"{words_table(segment)}(:search) AS words"
-        if tests:
-            source += " CROSS JOIN requests ON key = words.rowid CROSS JOIN kinds USING (kind)"
-        keys += _newest(db, _page_of("words.rowid", source, tests), values)
+        keys += _search_in(db, words_table(segment), tests, values | {"newest": newest})
         keys = sorted(keys, reverse=True)[:limit]
     return keys
+
+
+def _search_in(
+    db: sqlite3.Connection, table: str, tests: list[str], values: dict[str, object]
+) -> list[int]:
+    source = f"{table}(:search) AS words"
+    if tests:
+        source += " CROSS JOIN requests ON key = words.rowid CROSS JOIN kinds USING (kind)"
+    if values["flagged"]:  # a verdict comes after the text is indexed, so it has no label
+        oldest = f"SELECT rowid FROM {table}(:search) ORDER BY rowid LIMIT 1"
+        flagged = f"result = 'flag' AND key BETWEEN ({oldest}) AND :newest"
+        flags = _newest(db, f"SELECT key FROM verdicts WHERE {flagged}", values)
+        # SQLite seeks each flag, unless a `+` makes it read through the hits.
+        key = "words.rowid" if len(flags) <= _MAX_FLAGS_TO_SEEK else "+words.rowid"
+        tests = [f"{key} IN (SELECT value FROM json_each(:flags))", *tests]
+        values = values | {"flags": as_json(flags)}
+    return _newest(db, _page_of("words.rowid", source, tests), values)
 
 
 def _page_of(key: str, source: str, tests: list[str], distinct: str = "") -> str:

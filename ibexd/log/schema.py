@@ -8,14 +8,15 @@ the few kinds and then reads each one's newest requests from a single index, so 
 the same whichever filters are combined and however rarely they match.
 
 Each segment has a full-text table of its own, without a copy of the text. Such a table cannot
-forget one row, but it can be dropped together with its segment.
+forget one row, but it can be dropped together with its segment. A request's kind is spelled
+out in labels beside its words, so that a search skips what its filter rules out.
 """
 
 import sqlite3
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-VERSION = 1
+VERSION = 2
 
 # Totals are kept for buckets of each of these widths, so that a long range reads few rows.
 BUCKET_SECONDS = (60, 900, 3600, 21600, 86400)

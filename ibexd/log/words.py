@@ -1,6 +1,8 @@
 """Turns logged text, and what a user searches for, into the same words for SQLite's FTS5."""
 
 import re
+from collections.abc import Iterable
+from zlib import crc32
 
 from ibexd.log.errors import BadQuery
 
@@ -22,6 +24,16 @@ def searchable(text: str) -> str:
     if text.isascii():
         return text
     return _UNSPACED.sub(lambda run: f" {' '.join(run[0])} ", text)
+
+
+def labels(fields: Iterable[tuple[str, object]]) -> str:
+    """A word for each field that has a value, led by a private-use letter so that it is no one's.
+
+    Labels only narrow a search. Two values may share one, and a text may imitate it.
+    """
+    return " ".join(
+        f"\ue000{crc32(f'{name}={value}'.encode()):x}" for name, value in fields if value
+    )
 
 
 def match_expression(search: str) -> str:

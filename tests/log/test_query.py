@@ -88,9 +88,10 @@ def traffic(tmp_path):
     return sorted(requests, key=lambda item: item[0].time, reverse=True)
 
 
-@pytest.mark.parametrize("max_kinds", [2000, 1])
-def test_any_mix_of_filters_pages_like_a_plain_scan(reader, traffic, monkeypatch, max_kinds):
-    monkeypatch.setattr(filters, "_MAX_KINDS_TO_SEEK", max_kinds)
+@pytest.mark.parametrize("most_seeks", [2000, 1])
+def test_any_mix_of_filters_pages_like_a_plain_scan(reader, traffic, monkeypatch, most_seeks):
+    monkeypatch.setattr(filters, "_MAX_KINDS_TO_SEEK", most_seeks)
+    monkeypatch.setattr(filters, "_MAX_FLAGS_TO_SEEK", most_seeks)
     since, until = traffic[300][0].time, traffic[80][0].time
     choices = {
         "since": (since, lambda r, *_: r.time >= since),
@@ -106,8 +107,8 @@ def test_any_mix_of_filters_pages_like_a_plain_scan(reader, traffic, monkeypatch
         "search": ("RED", lambda r, word, result: word == "red"),
     }
     rng = random.Random(2)
-    for _ in range(80):
-        names = rng.sample(list(choices), rng.randrange(5))
+    mixes = [rng.sample(list(choices), rng.randrange(5)) for _ in range(80)]
+    for names in mixes + [["search", name] for name in choices]:
         expected = [item[0].id for item in traffic if all(choices[n][1](*item) for n in names)]
         where = Filter(**{name: choices[name][0] for name in names})
         assert all_ids(reader, where, limit=rng.choice([7, 50])) == expected, where
