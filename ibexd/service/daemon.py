@@ -4,7 +4,7 @@ import gc
 import os
 import resource
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import trio
@@ -32,7 +32,8 @@ def serve(load: Callable[[], Config], state_dir: Path) -> None:
         if lifecycle.setup.config.server.workers == 1:
             trio.run(single.serve, lifecycle)
         else:
-            Supervisor(lifecycle).serve()
+            with closing(Supervisor(lifecycle)) as supervisor:
+                supervisor.serve()
 
 
 def _raise_file_limit() -> None:

@@ -21,6 +21,7 @@ class Listeners:
     proxy: list[socket.socket]
     admin: list[socket.socket]
     addresses: list[Address | str]  # the proxy's; a string is the path of a Unix socket
+    claim: socket.socket  # see `_listen_for_admin`
 
     @classmethod
     def open(cls, server: ServerSettings) -> Self:
@@ -28,11 +29,13 @@ class Listeners:
         proxy = [each for name, each in passed if name != _ADMIN_NAME]
         admin = [each for name, each in passed if name == _ADMIN_NAME]
         proxy = proxy or [_listen(server.listen, "--listen")]
-        admin = admin or [_listen_for_admin(server.admin_listen)]
-        return cls(proxy, admin, [address_of(each) for each in proxy])
+        claim = socket.socket(socket.AF_UNIX)
+        admin = admin or [_listen_for_admin(server.admin_listen, claim)]
+        return cls(proxy, admin, [address_of(each) for each in proxy], claim)
 
     def make_way(self) -> None:
         """Lets a successor bind the admin port, which goes on answering while this one drains."""
+        self.claim.close()
         for listener in self.admin:
             with suppress(OSError):  # a Unix socket has no port
                 listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, True)
@@ -60,10 +63,19 @@ def resolve(text: str) -> Address:
     return Address(host, address.port)
 
 
-def _listen_for_admin(text: str) -> socket.socket:
-    """Takes the port over from a daemon that has called `make_way`."""
-    with suppress(ConfigError):
+def _listen_for_admin(text: str, claim: socket.socket) -> socket.socket:
+    """Takes the port over from a daemon that has called `make_way`.
+
+    From then on Linux lets anyone else take it too, whatever options this socket has. So a taker
+    first binds `claim` to an abstract name for the port, which only one can hold.
+    """
+    try:
         return _listen(text, "--admin-listen")
+    except ConfigError as in_use:
+        try:
+            claim.bind(f"\0ibexd admin {resolve(text)}")
+        except OSError:
+            raise in_use from None
     listener = _listen(text, "--admin-listen", reuse_port=True)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, False)  # no sharing of connections
     return listener

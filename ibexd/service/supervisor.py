@@ -11,7 +11,7 @@ import select
 import signal
 import socket
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -20,7 +20,7 @@ import trio
 from ibexd.service import child, diagnostics, signals
 from ibexd.service.lifecycle import BEATS, Lifecycle
 from ibexd.service.occupancy import SharedOccupancy
-from ibexd.telemetry.metrics import forget_worker, share_across_workers
+from ibexd.telemetry.sharing import SharedMetrics
 
 logger = logging.getLogger("ibexd")
 
@@ -58,6 +58,7 @@ class Supervisor:
         self._lifecycle = lifecycle
         self._workers = lifecycle.setup.config.server.workers
         self._occupancy = SharedOccupancy(self._workers)
+        self._metrics = SharedMetrics()
         self._children: list[_Child] = []
         self._vacancies: list[_Vacancy] = []
         self._signals, self._wakeup = socket.socketpair()
@@ -65,7 +66,6 @@ class Supervisor:
         self._next_beat = 0.0
 
     def serve(self) -> None:
-        share_across_workers()
         self._wakeup.setblocking(False)
         signal.set_wakeup_fd(self._wakeup.fileno(), warn_on_full_buffer=False)
         self._start([0])  # alone, so that what keeps any worker from starting is said once
@@ -75,6 +75,9 @@ class Supervisor:
         while self._children or self._vacancies:
             self._turn()
         signals.ignore()
+
+    def close(self) -> None:
+        self._metrics.close()
 
     def _start(self, columns: list[int]) -> None:
         for new in [self._fork(_Vacancy(column)) for column in columns]:
@@ -146,7 +149,7 @@ class Supervisor:
     def _bury(self, dead: _Child) -> None:
         self._children.remove(dead)
         status = _wait_for(dead)
-        forget_worker(dead.pid)
+        self._metrics.forget(dead.pid)
         self._occupancy.clear(dead.place.column)
         if not self._lifecycle.is_stopping:
             pause = self._vacate(dead.place)
@@ -189,8 +192,9 @@ class Supervisor:
             signal.set_wakeup_fd(-1)
             for parents in (self._signals, self._wakeup, *(each.link for each in self._children)):
                 parents.close()
+            self._lifecycle.listeners.claim.close()
             self._occupancy.column = column
-            with diagnostics.one_line_on_failure():
+            with diagnostics.one_line_on_failure(), closing(self):
                 trio.run(child.serve, self._lifecycle, link, self._occupancy)
             status = 0
         finally:

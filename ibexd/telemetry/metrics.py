@@ -4,10 +4,6 @@ Every label value comes from the configuration or from a fixed list, never from 
 upstream. That bounds the number of series, and keeps scanned text out of them.
 """
 
-import atexit
-import os
-import shutil
-import tempfile
 from functools import cache
 
 from prometheus_client import (
@@ -18,39 +14,18 @@ from prometheus_client import (
     disable_created_metrics,
     generate_latest,
     multiprocess,
-    values,
 )
 
 from ibexd.log.records import RequestRecord, ReviewRecord
 from ibexd.log.totals import plausible_tokens
+from ibexd.telemetry.sharing import is_shared
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 _PREFIX = "ibex_proxy_"
 _DURATION_BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 _HELD_BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _STREAM_STATUS = {"ok": "ok", "incomplete": "incomplete", "client_left": "client_disconnect"}
-
-
-def share_across_workers() -> None:
-    """Call in the parent before it forks: any worker's `render` then covers them all."""
-    # In memory, because writing to a mapped file on a slow or full disk stalls or kills a worker.
-    folder = tempfile.mkdtemp(prefix="ibexd-metrics-", dir="/dev/shm")
-    os.environ[_FOLDER_VARIABLE] = folder
-    # The library chose its kind of value when it was imported; have it choose again.
-    values.ValueClass = values.get_value_class()  # type: ignore[no-untyped-call]
-    parent = os.getpid()
-
-    @atexit.register
-    def remove_folder() -> None:
-        if os.getpid() == parent:
-            shutil.rmtree(folder, ignore_errors=True)
-
-
-def forget_worker(pid: int) -> None:
-    """Call in the parent for a worker that has ended. Its gauges go; its counts stay."""
-    multiprocess.mark_process_dead(pid)  # type: ignore[no-untyped-call]
 
 
 class Metrics:
@@ -68,7 +43,9 @@ class Metrics:
         self._upstream_disconnects = self._counter(
             "stream_upstream_disconnects", "Streams that the upstream cut short."
         )
-        self._broken_seals = self._counter("broken_seals", "Signed texts that had to be edited.")
+        self._broken_seals = self._counter(
+            "broken_seals", "Seals on signed text that could not be opened or honoured."
+        )
 
         # Each of these takes its label values; `labels` costs more than the count that follows.
         self._requests = cache(
@@ -143,7 +120,7 @@ class Metrics:
     def render(self) -> bytes:
         """The body of `/metrics`, of type `CONTENT_TYPE`."""
         registry = self._registry
-        if _FOLDER_VARIABLE in os.environ:
+        if is_shared():
             registry = CollectorRegistry()
             multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
         return generate_latest(registry)

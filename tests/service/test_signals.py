@@ -80,7 +80,20 @@ def test_a_drain_lets_streams_finish_and_a_successor_start(launch, gate, workers
     assert old.wait() == 0
     assert new.http.get(f"{new.admin_url}/readyz").status_code == 200
     assert launch(*ports).says("Address already in use")
+    assert launch(*ports[2:]).says("choose another --admin-listen")
     eventually(lambda: logged_outcomes(tmp_path) == ["ok"] * 9)
+
+
+def test_the_admin_port_can_be_handed_on_again_and_again(launch, gate, workers):
+    daemon = launch(*workers).ready()
+    streams = []
+    for _ in range(2):
+        streams.append(Stream(daemon.url).begun())
+        daemon.send(signal.SIGTERM)
+        daemon.says("stopping")
+        daemon = launch(*workers, "--admin-listen", daemon.admin_url[7:]).ready()
+    gate.open()
+    assert [stream.text() for stream in streams] == [gate.text] * 2
 
 
 def test_a_second_signal_stops_at_once(launch, workers, tmp_path):

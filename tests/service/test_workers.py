@@ -1,5 +1,4 @@
 import os
-import shutil
 import signal
 from contextlib import contextmanager
 from pathlib import Path
@@ -85,14 +84,28 @@ def test_a_reload_waits_for_every_worker_and_none_reads_the_files(launch, config
         assert "REDACTED" in daemon.text()
 
 
+def metrics_folder(daemon):
+    maps = Path(f"/proc/{daemon.workers()[0]}/maps").read_text().split()
+    return next(Path(each).parent for each in maps if ".metrics/" in each)
+
+
+def test_a_daemon_removes_the_metrics_of_one_that_was_killed_whole(launch):
+    killed, living = (launch("--workers", 2).ready() for _ in range(2))
+    left_over, in_use = metrics_folder(killed), metrics_folder(living)
+    os.killpg(killed.process.pid, signal.SIGKILL)
+    eventually(lambda: refuses(killed.url))
+    launch("--workers", 2).ready()
+    assert not left_over.exists()
+    assert in_use.exists()
+
+
 def test_workers_die_with_their_parent(launch):
     daemon = launch("--workers", 3).ready()
     stream = Stream(daemon.url).begun()
-    maps = Path(f"/proc/{daemon.workers()[0]}/maps").read_text().split()
-    metrics = next(Path(each).parent for each in maps if "ibexd-metrics-" in each)
+    metrics = metrics_folder(daemon)
     daemon.send(signal.SIGKILL)
     daemon.wait()
-    shutil.rmtree(metrics)  # which only the parent would have removed
+    eventually(lambda: not metrics.exists())
     assert stream.text() is None
     assert refuses(daemon.url)
     assert refuses(daemon.admin_url)

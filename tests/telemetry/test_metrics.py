@@ -79,10 +79,11 @@ def test_only_streams_that_began_count_as_streams(outcome, status, client, upstr
 
 WORKERS = """
 import os, sys
-from ibexd.telemetry.metrics import Metrics, forget_worker, share_across_workers
+from ibexd.telemetry.metrics import Metrics
+from ibexd.telemetry.sharing import SharedMetrics
 from tests.support.logs import request_record
 
-share_across_workers()
+shared = SharedMetrics()
 for _ in range(3):
     if not (pid := os.fork()):
         metrics = Metrics()
@@ -90,9 +91,10 @@ for _ in range(3):
         metrics.open_requests.inc()
         sys.exit()
     os.waitpid(pid, 0)
-forget_worker(pid)
+shared.forget(pid)
 sys.stdout.buffer.write(Metrics().render())
 sys.stderr.write(os.environ["PROMETHEUS_MULTIPROC_DIR"])
+shared.close()
 """
 
 
