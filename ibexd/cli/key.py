@@ -1,14 +1,11 @@
 """`ibexd key`: the keys that clients present."""
 
 import codecs
-import fcntl
 import hashlib
 import os
 import secrets
 import stat
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -17,6 +14,7 @@ import tomlkit
 from ibexd.cli.init import own_config_option
 from ibexd.config.files import nearest, read_toml
 from ibexd.config.load import agent_files
+from ibexd.config.locks import folder_lock
 from ibexd.errors import ConfigError
 
 _HASHES = "keys_sha256"
@@ -43,7 +41,7 @@ def new(agent: str, config_dir: Path) -> None:
     path = Path(os.path.realpath(files[agent]))
     secret = f"ibx_{secrets.token_urlsafe(32)}"
     try:
-        with _locked(path.parent):
+        with folder_lock(path.parent, wait=True):  # or two commands could drop each other's key
             _replace(path, _with_hash(path, hashlib.sha256(secret.encode()).hexdigest()))
     except OSError as error:
         raise ConfigError(f"cannot update {path}: {error.strerror}") from None
@@ -59,13 +57,11 @@ def _with_hash(path: Path, digest: str) -> bytes:
     text = old.decode("utf-8-sig")
     uses_crlf = text.count("\r\n") == text.count("\n") > 0
     document = tomlkit.parse(text.replace("\r\n", "\n") if uses_crlf else text)
-    if (
-        _HASHES not in document
-    ):  # first, where it cannot come between a comment and what that describes
-        text = f"{tomlkit.dumps({_HASHES: [digest]})}\n{document.as_string()}"
-    else:
+    if _HASHES in document:
         document[_HASHES].append(digest)
         text = document.as_string()
+    else:  # first, where it cannot come between a comment and what that describes
+        text = f"{tomlkit.dumps({_HASHES: [digest]})}\n{document.as_string()}"
     encoding = "utf-8-sig" if old.startswith(codecs.BOM_UTF8) else "utf-8"
     return (text.replace("\n", "\r\n") if uses_crlf else text).encode(encoding)
 
@@ -81,14 +77,3 @@ def _replace(path: Path, content: bytes) -> None:
             os.fchmod(draft.fileno(), stat.S_IMODE(old.st_mode))
             os.fsync(draft.fileno())
         os.replace(draft.name, path)
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Two commands at once must not each write back a file without the other's key."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)

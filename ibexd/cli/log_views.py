@@ -58,7 +58,7 @@ def print_detail(detail: Detail) -> None:
 
 def print_stats(total: Bucket, storage: Storage) -> None:
     size = f"{storage.bytes / (1 << 20):,.1f} MiB"
-    reviews = f"{total.reviews:,} verdicts, {total.flags:,} flags, {total.review_errors:,} errors"
+    reviews = f"{total.reviews:,} judged, {total.flags:,} flagged, {total.review_errors:,} failed"
     _print_fields(
         [
             ("requests", f"{total.requests:,}"),

@@ -20,6 +20,7 @@ from ibexd.log.query import MAX_PAGE, Entry, Filter, LogReader, Page, parse_time
 from ibexd.log.schema import OUTCOMES
 from ibexd.log.segments import log_folder
 from ibexd.log.tail import Tail
+from ibexd.service import diagnostics
 
 T = TypeVar("T")
 Command = Callable[..., None]
@@ -64,6 +65,7 @@ _page_options = _options(
 @click.group()
 def logs() -> None:
     """Read the request log."""
+    diagnostics.send_to_stderr()
 
 
 @logs.command("list")

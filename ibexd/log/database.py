@@ -1,41 +1,37 @@
-"""The index's file, which several processes share and any of them may replace."""
+"""The index's file, which several processes share and any of them may replace.
 
-import fcntl
+Whoever changes it holds the `folder_lock` of its folder.
+"""
+
 import os
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from pathlib import Path
 
 from ibexd.log import schema
 
 INDEX_NAME = "index.sqlite"
+_SHARED_BYTES = 32 << 10  # the least that SQLite maps
 # SQLite gives these the same code as a mistake in a query, which must not cost the index.
-_DAMAGE_MESSAGES = ("no such ", "unsupported file format", "invalid fts5 file format", "vtable ")
+_DAMAGE_MESSAGES = (
+    "no such ",
+    "cannot join ",
+    "unsupported file format",
+    "invalid fts5 file format",
+    "error in tokenizer ",
+    "unrecognized option",
+    "vtable ",
+)
 
 
-def is_damage(error: sqlite3.Error) -> bool:
+def is_damage(error: Exception) -> bool:
     """Whether rebuilding would help, as it would not with a full disk."""
+    if isinstance(error, UnicodeDecodeError):  # SQLite's own message quotes the damaged bytes
+        return True
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
         return True
     return str(error).startswith(_DAMAGE_MESSAGES)
-
-
-@contextmanager
-def index_lock(folder: Path, *, wait: bool) -> Iterator[bool]:
-    """The right to change the index, if it is to be had. The kernel frees a dead holder's."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        except BlockingIOError:
-            held = False
-        else:
-            held = True
-        yield held
-    finally:
-        os.close(descriptor)
 
 
 class IndexFile:
@@ -48,12 +44,13 @@ class IndexFile:
 
     def connect(self) -> sqlite3.Connection | None:
         """None while there is no index of this version."""
+        self._refill_shared_memory()
         inode = self._current_inode()
         if inode != self._inode:
             self.close()
         if self._connection is None and inode is not None:
-            self._connection, self._inode = self._open(), inode
-            if self._connection.execute("PRAGMA user_version").fetchone() != (schema.VERSION,):
+            (version,) = self._open(inode).execute("PRAGMA user_version").fetchone()
+            if version != schema.VERSION:
                 self.close()
         return self._connection
 
@@ -64,11 +61,11 @@ class IndexFile:
         if os.geteuid() == 0:  # `sudo ibexd logs` must not lock the service out
             owner = self._path.parent.stat()
             os.chown(self._path, owner.st_uid, owner.st_gid, follow_symlinks=False)
-        self._connection, self._inode = self._open(), self._current_inode()
-        self._connection.execute("PRAGMA synchronous = OFF")  # nothing to lose yet
-        schema.create_tables(self._connection)
-        self._connection.execute("PRAGMA synchronous = NORMAL")
-        return self._connection
+        connection = self._open(self._current_inode())
+        connection.execute("PRAGMA synchronous = OFF")  # nothing to lose yet
+        schema.create_tables(connection)
+        connection.execute("PRAGMA synchronous = NORMAL")
+        return connection
 
     def discard(self) -> None:
         """Deletes the index. The caller holds the lock."""
@@ -81,8 +78,16 @@ class IndexFile:
 
     def close(self) -> None:
         if self._connection:
+            self._refill_shared_memory()
             self._connection.close()
         self._connection = self._inode = None
+
+    def _refill_shared_memory(self) -> None:
+        """SQLite maps this file, so if someone has emptied it, the next query would be a SIGBUS."""
+        path = f"{self._path}-shm"
+        with suppress(FileNotFoundError):
+            if self._connection and os.path.getsize(path) < _SHARED_BYTES:
+                os.truncate(path, _SHARED_BYTES)  # closing a descriptor would drop SQLite's locks
 
     def _current_inode(self) -> int | None:
         try:
@@ -90,9 +95,10 @@ class IndexFile:
         except FileNotFoundError:
             return None
 
-    def _open(self) -> sqlite3.Connection:
+    def _open(self, inode: int | None) -> sqlite3.Connection:
         uri = f"{self._path.absolute().as_uri()}?mode=rw"
         connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+        self._connection, self._inode = connection, inode  # so that `close` follows a failure too
         connection.executescript(
             """
             PRAGMA synchronous = NORMAL;

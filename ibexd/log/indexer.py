@@ -12,13 +12,14 @@ from contextlib import suppress
 from math import inf
 from pathlib import Path
 
+from ibexd.config.locks import folder_lock
 from ibexd.config.log import LogSettings
 from ibexd.log.batch import Batch
-from ibexd.log.database import IndexFile, index_lock, is_damage
+from ibexd.log.database import IndexFile, is_damage
 from ibexd.log.retention import prune
 from ibexd.log.schema import words_table
-from ibexd.log.segments import Segment, lines_from, list_segments, log_folder
-from ibexd.log.sql import fetch
+from ibexd.log.segments import Segment, lines_from, list_segments, log_folder, starts_line
+from ibexd.log.sql import SIZE, fetch
 
 logger = logging.getLogger("ibexd")
 
@@ -46,12 +47,12 @@ class Indexer:
         if not self._folder.exists():
             return True
         deadline = time.monotonic() + seconds
-        with index_lock(self._folder, wait=wait) as held:
+        with folder_lock(self._folder, wait=wait) as held:
             if not held:
                 return False
             try:
                 return self._pass(self._file.connect() or self._file.create(), deadline, progress)
-            except sqlite3.Error as error:
+            except (sqlite3.Error, UnicodeDecodeError) as error:
                 self._file.close()
                 if not is_damage(error):
                     self._prune(index_bytes=0)  # it may be what frees a full disk
@@ -60,7 +61,7 @@ class Indexer:
                 return self._pass(self._file.create(), deadline, progress)
 
     def rebuild(self, progress: Progress | None = None) -> None:
-        with index_lock(self._folder, wait=True):
+        with folder_lock(self._folder, wait=True):
             self._update(self._file.create(), inf, progress)
 
     def close(self) -> None:
@@ -69,7 +70,7 @@ class Indexer:
     def _pass(self, db: sqlite3.Connection, deadline: float, progress: Progress | None) -> bool:
         finished = self._update(db, deadline, progress)
         if self._prune(_bytes_in_use(db)):
-            _forget_stale(db, list_segments(self._folder))
+            self._forget_stale(db, list_segments(self._folder))
         return finished
 
     def _prune(self, index_bytes: int) -> bool:
@@ -77,7 +78,7 @@ class Indexer:
 
     def _update(self, db: sqlite3.Connection, deadline: float, progress: Progress | None) -> bool:
         segments = list_segments(self._folder)
-        known = _forget_stale(db, segments)
+        known = self._forget_stale(db, segments)
         total = sum(segment.size for segment in segments)
         done = 0
         for segment in segments:
@@ -90,6 +91,21 @@ class Indexer:
                     return False
             done += segment.size
         return True
+
+    def _forget_stale(
+        self, db: sqlite3.Connection, segments: list[Segment]
+    ) -> dict[str, tuple[int, int, int]]:
+        """Forgets segments that are gone or were edited, and returns where the others stand."""
+        sizes = {segment.name: segment.size for segment in segments}
+        known = {}
+        select = "SELECT name, segment, indexed_bytes, seen_bytes FROM segments"
+        for name, number, indexed, seen in fetch(db, select, (), columns=(str, int, SIZE, SIZE)):
+            # An edit that changes a segment's length moves the lines after it.
+            if name in sizes and (sizes[name] == seen or starts_line(self._folder / name, indexed)):
+                known[name] = (number, indexed, seen)
+            else:
+                _forget(db, number)
+        return known
 
     def _index_batch(
         self, db: sqlite3.Connection, segment: Segment, number: int, offset: int
@@ -125,21 +141,6 @@ def _register(db: sqlite3.Connection, name: str) -> tuple[int, int, int]:
     cursor = db.execute("INSERT INTO segments VALUES (NULL, ?, 0, 0, 0, NULL)", (name,))
     assert cursor.lastrowid is not None
     return cursor.lastrowid, 0, 0
-
-
-def _forget_stale(
-    db: sqlite3.Connection, segments: list[Segment]
-) -> dict[str, tuple[int, int, int]]:
-    """Forgets segments that are gone or have shrunk, and returns how far the others have got."""
-    sizes = {segment.name: segment.size for segment in segments}
-    known = {}
-    select = "SELECT name, segment, indexed_bytes, seen_bytes FROM segments"
-    for name, number, indexed, seen in fetch(db, select, (), columns=(str, int, int, int)):
-        if sizes.get(name, -1) < indexed:
-            _forget(db, number)
-        else:
-            known[name] = (number, indexed, seen)
-    return known
 
 
 def _forget(db: sqlite3.Connection, segment: int) -> None:

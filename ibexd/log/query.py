@@ -10,7 +10,8 @@ from typing import Self
 
 from msgspec import Struct
 
-from ibexd.log.database import IndexFile, index_lock, is_damage
+from ibexd.config.locks import folder_lock
+from ibexd.log.database import IndexFile, is_damage
 from ibexd.log.errors import BadQuery, IndexDamaged, LogUnreadable, UnknownRequest
 from ibexd.log.filters import Filter, cursor_after, find_keys, parse_time
 from ibexd.log.records import Record, RequestRecord, ReviewRecord
@@ -45,6 +46,11 @@ class Entry(Struct, frozen=True):
 class Detail(Entry, frozen=True):
     texts: list[Text]
     damaged_pieces: int  # of text, left out of `texts`
+
+    @property
+    def reply(self) -> str:
+        """Every lane of the reply, with a blank line between them."""
+        return "\n\n".join(text.text for text in self.texts if text.side == "response")
 
 
 class Page(Struct, frozen=True):
@@ -91,11 +97,6 @@ class LogReader:
             pieces = read_pieces(db, self._folder, {request_id})
         texts = join_lanes(filter(None, pieces))
         return Detail(entries[0].request, entries[0].verdicts, texts, pieces.count(None))
-
-    def response_text(self, request_id: str) -> str:
-        """Every lane of the reply, with a blank line between them."""
-        texts = self.get(request_id).texts
-        return "\n\n".join(text.text for text in texts if text.side == "response")
 
     def page(
         self, where: Filter = _EVERYTHING, *, limit: int = 50, cursor: str | None = None
@@ -218,11 +219,11 @@ class LogReader:
             yield
         except UnicodeEncodeError as error:
             raise BadQuery("the query is not valid UTF-8") from error
-        except (OSError, sqlite3.Error) as error:
-            if isinstance(error, OSError) or not is_damage(error):
+        except (OSError, sqlite3.Error, UnicodeDecodeError) as error:
+            if not is_damage(error):
                 raise LogUnreadable(f"cannot read the log in {self._folder}: {error}") from error
             # The indexer may never touch the damaged page, so the finder throws the file away.
-            with index_lock(self._folder, wait=True):
+            with folder_lock(self._folder, wait=True):
                 if self._file.is_current():
                     self._file.discard()
             raise IndexDamaged(f"the index was damaged ({error}) and will be rebuilt") from error

@@ -73,6 +73,12 @@ def read_places(folder: Path, places: Iterable[Place]) -> list[Record | None]:
     return records
 
 
+def starts_line(path: Path, offset: int) -> bool:
+    with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
+        return not offset or os.pread(file.fileno(), 1, offset - 1) == b"\n"
+    return False
+
+
 def lines_from(file: BinaryIO, offset: int, about_bytes: int) -> list[bytes]:
     """The next whole lines, newlines included."""
     file.seek(offset)

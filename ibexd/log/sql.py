@@ -14,8 +14,8 @@ import msgspec
 
 from ibexd.log.schema import TABLES
 
-_Bytes = Annotated[int, msgspec.Meta(ge=0)]
-PLACE_TYPES = (str, _Bytes, _Bytes)  # a segment's name, an offset and a length
+SIZE = Annotated[int, msgspec.Meta(ge=0)]
+PLACE_TYPES = (str, SIZE, SIZE)  # a segment's name, an offset and a length
 
 
 class DamagedRow(sqlite3.DatabaseError):

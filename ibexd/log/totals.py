@@ -12,7 +12,7 @@ from msgspec import Struct, field
 from ibexd.log.errors import BadQuery
 from ibexd.log.records import LossRecord, RequestRecord, ReviewRecord
 from ibexd.log.schema import BUCKET_SECONDS, OUTCOMES, SUMS
-from ibexd.log.sql import as_json, fetch, select_rows
+from ibexd.log.sql import DamagedRow, as_json, fetch, select_rows
 
 _MINUTE = BUCKET_SECONDS[0]
 _MAX_BUCKETS = 100_000
@@ -157,7 +157,7 @@ def _fill(
     values = (as_json(spans), min(buckets, default=0), step, agent)
 
     def select(table: str, columns: dict[str, type], groups: str) -> list[Any]:
-        return fetch(
+        rows = fetch(
             db,
             f"""
             WITH spans (span_width, first, last) AS MATERIALIZED ({select_rows(3)})
@@ -168,6 +168,9 @@ def _fill(
             values,
             columns=(int, *columns.values()),
         )
+        if any(start not in buckets for start, *_ in rows):
+            raise DamagedRow("its totals are out of order")
+        return rows
 
     for start, *row in select("totals", {f"total({name})": float for name in SUMS}, "1"):
         _set_sums(buckets[start], dict(zip(SUMS, row, strict=True)))

@@ -96,8 +96,7 @@ class Reviewer:
         if (datetime.now(UTC) - due.time).total_seconds() > max_age:
             raise CallFailed(f"not reached within max_age_seconds ({max_age:g})")
         detail = await self._background.call(self._reader.get, due.id)
-        request = detail.request
-        text = "\n\n".join(lane.text for lane in detail.texts if lane.side == "response")
+        request, text = detail.request, detail.reply
         if text.strip():
             verdict = await judge.verdict(request, text)
         else:

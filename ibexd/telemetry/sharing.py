@@ -14,6 +14,8 @@ from pathlib import Path
 
 from prometheus_client import multiprocess, values
 
+from ibexd.config.locks import folder_lock
+
 _VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 _MEMORY = Path("/dev/shm")
 _LOCKED_SUFFIX = ".metrics"  # given once the lock is held, so that no new folder looks unused
@@ -47,10 +49,7 @@ def is_shared() -> bool:
 
 def _remove_unused_folders() -> None:
     for folder in _MEMORY.glob(f"ibexd-*{_LOCKED_SUFFIX}"):
-        with suppress(OSError):  # it is in use, gone, or another user's
-            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        # An error means that the folder is gone, or is another user's.
+        with suppress(OSError), folder_lock(folder, wait=False) as is_unused:
+            if is_unused:
                 shutil.rmtree(folder)
-            finally:
-                os.close(descriptor)

@@ -42,7 +42,7 @@ def test_fifty_kills_lose_nothing_older_than_a_second(tmp_path, pytestconfig):
     now = datetime.now(UTC)
     index_log(tmp_path)
     with LogReader(tmp_path) as reader, closing(Indexer(tmp_path)) as indexer:
-        assert [id for id in promised if reader.response_text(id) != f"reply to {id}"] == []
+        assert [id for id in promised if reader.get(id).reply != f"reply to {id}"] == []
         caught_up = every_answer(reader, now)
         assert caught_up["searched"] == caught_up["details"].keys()
         assert caught_up["storage"].damaged_lines == 0

@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from ibexd.config.locks import folder_lock
 from ibexd.config.log import LogSettings
 from ibexd.log.backlog import encode_into
-from ibexd.log.database import index_lock
 from ibexd.log.errors import IndexDamaged, LogUnreadable, UnknownRequest
 from ibexd.log.indexer import Indexer
 from ibexd.log.query import Filter, LogReader
@@ -26,7 +26,7 @@ def reader(tmp_path):
 
 def texts(reader, **where):
     entries = reader.page(Filter(**where)).entries
-    return [reader.response_text(entry.request.id) for entry in entries]
+    return [reader.get(entry.request.id).reply for entry in entries]
 
 
 def test_a_line_counts_once_its_newline_is_there(tmp_path, reader):
@@ -47,6 +47,14 @@ def test_a_segment_that_shrank_is_indexed_afresh(tmp_path, reader):
     path.write_bytes(path.read_bytes()[:-20])
     index_log(tmp_path)
     assert texts(reader) == texts(reader, search="word") == ["one word"]
+
+
+def test_a_segment_whose_lines_have_moved_is_indexed_afresh(tmp_path, reader):
+    path = write_log(tmp_path, reply("one") + reply("two"))
+    path.write_bytes(b"rubbish\n" + path.read_bytes())
+    index_log(tmp_path)
+    assert texts(reader) == ["two", "one"]
+    assert reader.storage().damaged_lines == 1
 
 
 @pytest.mark.parametrize(
@@ -101,14 +109,48 @@ def run_sql(path, statement):
         lambda path: run_sql(path, "DROP TABLE segments"),
         lambda path: run_sql(path, "PRAGMA user_version = 99"),
         lambda path: run_sql(path, "UPDATE segments SET indexed_bytes = 'x'"),
+        lambda path: path.write_bytes(
+            path.read_bytes().replace(b"CREATE INDEX", b"CREATE \xffNDEX")
+        ),
     ],
-    ids=["deleted", "emptied", "overwritten", "cut", "table dropped", "other version", "bad value"],
+    ids=[
+        "deleted",
+        "emptied",
+        "overwritten",
+        "cut",
+        "table dropped",
+        "other version",
+        "bad value",
+        "bad schema",
+    ],
 )
 def test_a_damaged_index_is_rebuilt(tmp_path, reader, damage):
     write_log(tmp_path, reply("hello"))
     damage(tmp_path / "log/index.sqlite")
     index_log(tmp_path)
     assert texts(reader, search="hello") == ["hello"]
+
+
+def test_emptying_the_files_of_an_open_index_is_survived(tmp_path, reader):
+    write_segment(tmp_path, reply("one"))
+    with closing(Indexer(tmp_path)) as daemon:
+        daemon.catch_up()
+        assert texts(reader) == ["one"]
+        for path in tmp_path.glob("log/index.sqlite*"):
+            os.truncate(path, 0)
+        write_segment(tmp_path, reply("two"))
+        daemon.catch_up()
+    assert texts(reader) == ["two", "one"]
+
+
+def test_totals_in_no_bucket_lead_to_a_rebuild(tmp_path, reader):
+    day = datetime(2026, 3, 1, tzinfo=UTC)
+    write_log(tmp_path, reply("hello", time=day))
+    run_sql(tmp_path / "log/index.sqlite", "UPDATE totals SET start = start + 0.5")
+    with pytest.raises(IndexDamaged):
+        reader.total(day, day + timedelta(days=1))
+    index_log(tmp_path)
+    assert reader.total(day, day + timedelta(days=1)).requests == 1
 
 
 def test_damage_that_only_a_reader_meets_leads_to_a_rebuild(tmp_path, reader):
@@ -131,7 +173,7 @@ def test_damage_that_only_a_reader_meets_leads_to_a_rebuild(tmp_path, reader):
 def test_one_process_indexes_at_a_time(tmp_path, reader):
     write_segment(tmp_path, reply("hello"))
     with closing(Indexer(tmp_path)) as indexer:
-        with index_lock(tmp_path / "log", wait=True):
+        with folder_lock(tmp_path / "log", wait=True):
             assert not indexer.catch_up(wait=False)
         assert texts(reader) == []
         assert indexer.catch_up(wait=False)

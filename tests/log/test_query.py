@@ -55,7 +55,7 @@ def test_interleaved_text_is_joined_across_segments(tmp_path, reader):
         Text("request", "user", "Hi"),
         Text("response", "content", "Good morning"),
     ]
-    assert reader.response_text(one.id) == "Good morning"
+    assert reader.get(one.id).reply == "Good morning"
     assert all_ids(reader, Filter(search="hi morning")) == [one.id]
 
 

@@ -143,7 +143,7 @@ async def test_text_that_lost_a_piece_stops_there(tmp_path, monkeypatch):
         log.write(request)
         assert log.problem is None
     with LogReader(tmp_path) as reader:
-        assert reader.response_text(request.id) == "Do"
+        assert reader.get(request.id).reply == "Do"
 
 
 @pytest.fixture
