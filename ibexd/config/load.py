@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from ibexd.config.agent import AgentSettings, GuardSettings
+from ibexd.config.agent import AgentSettings, GuardSettings, UpstreamSettings
 from ibexd.config.files import blaming, convert, read_key, read_text, read_toml
 from ibexd.config.policy import build_document_stages, build_policy
 from ibexd.config.review import require_logged_replies
@@ -84,30 +84,16 @@ def load_config(
     """
     files = agent_files(folder) if folder else {}
     main_file = folder / MAIN_FILE if folder else None
-    data = read_toml(main_file) if main_file and os.path.lexists(main_file) else {}
-    settings = convert(data, DaemonSettings, main_file)
-    if server:
-        flags = convert(
-            msgspec.to_builtins(settings.server) | dict(server), ServerSettings, "flags"
-        )
-        settings = msgspec.structs.replace(settings, server=flags)
-
-    if with_keys:
-        with blaming(main_file):
-            settings.alerts.webhook()  # so that a missing one shows now, not at the first alert
-
+    settings = _read_settings(main_file, server)
     described = _describe_agents(folder, files, upstream)
     base = folder or Path()
     keys: dict[str, str | None] = dict.fromkeys(described)
-    for name, (source, agent) in described.items() if with_keys else ():
-        with blaming(f"{source}: upstream"):
-            named = agent.upstream
-            keys[name] = read_key(
-                base,
-                env=named.api_key_env,
-                file=named.api_key_file,
-                credential=named.api_key_credential,
-            )
+    if with_keys:
+        with blaming(main_file):
+            settings.alerts.webhook()  # so that a missing one shows now, not at the first alert
+        for name, (source, agent) in described.items():
+            with blaming(f"{source}: upstream"):
+                keys[name] = _read_provider_key(agent.upstream, base)
 
     agents = {}
     for name, (source, agent) in described.items():
@@ -116,17 +102,22 @@ def load_config(
             agents[name] = _build_agent(
                 name,
                 agent,
-                filter(None, keys.values()),
-                _read_ca(agent.upstream.ca_file, base),
-                keys[name],
-                {
-                    review.name: read_key(base, env=review.api_key_env, file=review.api_key_file)
-                    for review in agent.review
-                    if with_keys
-                },
-                _read_quarantine(agent.guard, base),
+                provider_keys=filter(None, keys.values()),
+                trusted_ca=_read_ca(agent.upstream.ca_file, base),
+                provider_key=keys[name],
+                review_keys=_read_review_keys(agent, base) if with_keys else {},
+                quarantined=_read_quarantine(agent.guard, base),
             )
     return Config(settings, agents, base)
+
+
+def _read_settings(main_file: Path | None, flags: Mapping[str, Any] | None) -> DaemonSettings:
+    data = read_toml(main_file) if main_file and os.path.lexists(main_file) else {}
+    settings = convert(data, DaemonSettings, main_file)
+    if not flags:
+        return settings
+    server = convert(msgspec.to_builtins(settings.server) | dict(flags), ServerSettings, "flags")
+    return msgspec.structs.replace(settings, server=server)
 
 
 def _build_agent(
@@ -193,6 +184,22 @@ def _listing(folder: Path) -> list[Path]:
         raise ConfigError(f"{folder}: the folder does not exist; 'ibexd init' makes one") from None
     except OSError as error:
         raise ConfigError(f"{folder}: {error.strerror}") from None
+
+
+def _read_provider_key(upstream: UpstreamSettings, folder: Path) -> str | None:
+    return read_key(
+        folder,
+        env=upstream.api_key_env,
+        file=upstream.api_key_file,
+        credential=upstream.api_key_credential,
+    )
+
+
+def _read_review_keys(agent: AgentSettings, folder: Path) -> dict[str, str | None]:
+    return {
+        review.name: read_key(folder, env=review.api_key_env, file=review.api_key_file)
+        for review in agent.review
+    }
 
 
 def _read_quarantine(guard: GuardSettings, folder: Path) -> tuple[str, ...]:
