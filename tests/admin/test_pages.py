@@ -52,7 +52,7 @@ def test_the_overview_sums_the_chosen_agent_and_range(admin, client):
 
 @pytest.mark.parametrize("span", RANGES)
 def test_a_bar_leads_to_the_requests_that_it_counts(admin, client, span):
-    records = [request_record(time=ago(seconds=1) - RANGES[span].step * n) for n in (20, 3, 0)]
+    records = [request_record(time=ago(seconds=1) - RANGES[span].step * n) for n in (12, 3, 0)]
     write_log(admin.state_dir, records)
     bars = re.findall(r'href="([^"]*until=[^"]*)"', client.get(f"/?range={span}").text)
     assert [listed(client.get(html.unescape(bar))) for bar in bars] == [[r.id] for r in records]
@@ -115,7 +115,7 @@ def test_pages_keep_the_filter_and_miss_nothing(admin, client, path):
         ("/requests?search=***", "at least one letter or digit"),
         ("/requests?agnet=support", "'agnet' is not a filter"),
         ("/flagged?cursor=%00", "not a cursor"),
-        ("/?range=1y", "choose from 1h, 6h"),
+        ("/?range=1y", "choose from 15m, 1h"),
         ("/tester?agent=absent", "choose from strict, support"),
     ],
 )

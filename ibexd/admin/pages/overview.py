@@ -28,6 +28,7 @@ class Range(NamedTuple):
 
 
 RANGES = {
+    "15m": Range("15 minutes", timedelta(minutes=1), 15, "%H:%M"),
     "1h": Range("hour", timedelta(minutes=1), 60, "%H:%M"),
     "6h": Range("6 hours", timedelta(minutes=6), 60, "%H:%M"),
     "24h": Range("24 hours", timedelta(minutes=30), 48, "%H:%M"),
