@@ -27,7 +27,7 @@ class Setup(NamedTuple):
 
 
 def prepare(config: Config) -> Setup:
-    """Also compiles the rules that any reply needs, which the first request would otherwise wait for."""
+    """Also compiles the rules that any reply needs, so that the first does not wait for them."""
     for agent in config.agents.values():
         agent.policy.suspects(_WARM_UP)
         with suppress(RequestFailed):  # an operator's rule may run away even on this

@@ -8,7 +8,7 @@ from ibexd.core.dialects.dialect import Dialect
 from ibexd.core.dialects.gemini import GEMINI
 from ibexd.core.dialects.roles import ERROR, MODEL, Note, usage
 from ibexd.core.dialects.shape import OPAQUE, WORD, Reading, Scope, Shape, named
-from ibexd.core.wire.jsontext import KEY, Path
+from ibexd.core.wire.jsontext import Path
 
 _CHAT_MESSAGE = chat.message("whole")
 _ITEM = responses.item("whole")
@@ -38,15 +38,18 @@ class _Stored(Shape):
     """Looks for known structures at any depth, such as in the lines of a batch's results."""
 
     def read(self, value: Any, path: Path, scope: Scope, out: Reading) -> None:
-        if type(value) is dict and (known := _recognise(value)):
+        if type(value) is str:
+            out.values.append((path, value))
+        elif type(value) is dict and (known := _recognise(value)):
             place = tuple(out.position(path[: n + 1]) for n in range(len(path)))
             known.read(value, path, (place,) if place else (), out)
         elif type(value) is dict:
             positions = _AT_TOP if not path else _IN_DATA if path[0] in _LISTS else {}
             for key, item in value.items():
                 if key not in positions:
-                    out.values.append(((*path, key, KEY), key))
-                positions.get(key, self).read(item, (*path, key), scope, out)
+                    out.key(path, key)
+                if isinstance(item, str | dict | list):
+                    positions.get(key, self).read(item, (*path, key), scope, out)
         elif type(value) is list and any(isinstance(item, dict | list) for item in value[:2]):
             for index, item in enumerate(value):
                 self.read(item, (*path, index), scope, out)

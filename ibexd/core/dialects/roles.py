@@ -144,7 +144,7 @@ class Note(Role):
         if (
             type(value) is str
             and self.what != "tool name"
-            and out.clean.get(str(path[-1])) != value
+            and out.known.values.get(str(path[-1])) != value
         ):
             out.values.append((path, value))
 

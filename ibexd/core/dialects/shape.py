@@ -10,16 +10,13 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ibexd.core.wire.frame import Frame
 from ibexd.core.wire.jsontext import KEY, Path
 
 Scope = tuple[Hashable, ...]
 """Which choice, item or block a field belongs to. A lane's key is its scope and its name."""
-
-KEY_MARK = "\0"
-"""Before a key in `Reading.clean`, says that the key itself holds no match."""
 
 _WORD = re.compile(r"[a-z][a-z_.-]{0,47}|[A-Z_]{1,48}|[a-z]+(?:[A-Z][a-z]+){1,5}")
 
@@ -33,17 +30,27 @@ class Field(Struct):
     value: Any
 
 
+class Known(Struct):
+    """What has been seen to hold no match. Events repeat most of their keys and values."""
+
+    keys: set[str] = field(default_factory=set)
+    values: dict[str, str] = field(default_factory=dict)  # the last under each key
+
+
 class Reading:
     """What the walk found in one frame."""
 
-    __slots__ = ("clean", "fields", "frame", "values")
+    __slots__ = ("fields", "frame", "known", "values")
 
-    def __init__(self, frame: Frame, clean: dict[str, str]) -> None:
+    def __init__(self, frame: Frame, known: Known) -> None:
         self.frame = frame
-        self.clean = clean
-        """By key, the last whole value that held no match. Events repeat most of theirs."""
+        self.known = known
         self.fields: list[Field] = []
         self.values: list[tuple[Path, str]] = []
+
+    def key(self, path: Path, key: str) -> None:
+        if key not in self.known.keys:
+            self.values.append(((*path, key, KEY), key))
 
     def position(self, path: Path) -> Hashable:
         """An item's place in its array, counting the items in earlier fragments."""
@@ -63,7 +70,7 @@ class Shape:
             out.values.append((path, value))
         elif type(value) is dict:
             for key, item in value.items():
-                out.values.append(((*path, key, KEY), key))
+                out.key(path, key)
                 if isinstance(item, str | dict | list):
                     ANY.read(item, (*path, key), scope, out)
         elif type(value) is list and not _SCALARS.issuperset(map(type, value)):
@@ -94,11 +101,11 @@ class _Protocol(Shape):
             if not _WORD.fullmatch(value):
                 out.values.append((path, value))
             elif path and type(key := path[-1]) is str and key in _COMMON_KEYS:
-                out.clean[key] = value
+                out.known.values[key] = value
         elif type(value) is dict:
             for key, item in value.items():
                 if not _WORD.fullmatch(key):
-                    out.values.append(((*path, key, KEY), key))
+                    out.key(path, key)
                 if type(item) not in _SCALARS:
                     self.read(item, (*path, key), scope, out)
         elif type(value) is list:
@@ -147,13 +154,13 @@ class Object(Shape):
         if self._by_position and not self._scope:
             scope = (*scope, out.position(path))
 
-        fields, clean = self.fields, out.clean
+        fields, clean = self.fields, out.known.values
         for key, item in value.items():
             shape = fields.get(key)
             if shape is None:
                 shape = self._rest
-                if KEY_MARK + key not in clean and not (shape is WORD and _WORD.fullmatch(key)):
-                    out.values.append(((*path, key, KEY), key))
+                if not (shape is WORD and _WORD.fullmatch(key)):
+                    out.key(path, key)
             kind = type(item)
             if kind is str:
                 if shape is OPAQUE or (shape.is_plain and clean.get(key) == item):

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ibexd.core.dialects.roles import SOURCE, Text, Tokens
-from ibexd.core.dialects.shape import KEY_MARK, Field, Reading, Shape
+from ibexd.core.dialects.shape import Field, Known, Reading, Shape
 from ibexd.core.reply.spelling import spell
 from ibexd.core.text.arguments import key_context
 from ibexd.core.wire.frame import Frame
@@ -48,10 +48,11 @@ class EventReader:
     def __init__(self, shape: Shape, sift: Sift) -> None:
         self._shape = shape
         self._sift = sift
-        self._clean: dict[str, str] = {}
+        self._known = Known()
 
     def read(self, frame: Frame) -> Event:
-        reading = Reading(frame, {} if frame.seams else self._clean)
+        # The rest of a string that was cut must be read even if it looks like a known value.
+        reading = Reading(frame, Known(self._known.keys) if frame.seams else self._known)
         if frame.value is not None:
             self._shape.read(frame.value, (), (), reading)
         fields = reading.fields
@@ -68,17 +69,19 @@ class EventReader:
         return Event(frame, fields, sum([len(f.value) for f in fields if type(f.role) is Text]))
 
     def _suspect_values(self, reading: Reading) -> Iterator[Field]:
-        seams, clean = reading.frame.seams, reading.clean
-        suspects = set(self._sift([(value, context_of(path)) for path, value in reading.values]))
-        for position, (path, value) in enumerate(reading.values):
-            is_cut = seams is not None and (seams.resumes(path) or seams.suspends(path))
-            if is_cut or position in suspects:
+        seams, known = reading.frame.seams, reading.known
+        cut = (seams.resumed, seams.suspended) if seams else ()
+        pairs = [(value, context_of(path)) for path, value in reading.values]
+        distinct = list(dict.fromkeys(pairs))
+        suspects = {distinct[position] for position in self._sift(distinct)}
+        for (path, value), pair in zip(reading.values, pairs, strict=True):
+            if pair in suspects or path in cut:
                 yield Field(VALUE, path, (), value)
-            elif path and len(value) < _REMEMBERED_RUNES and len(clean) < _REMEMBERED_KEYS:
-                if path[-1] is KEY:
-                    clean[KEY_MARK + value] = value
-                elif isinstance(path[-1], str):
-                    clean[path[-1]] = value
+            elif path and len(value) < _REMEMBERED_RUNES:
+                if path[-1] is KEY and len(known.keys) < _REMEMBERED_KEYS:
+                    known.keys.add(value)
+                elif type(path[-1]) is str and len(known.values) < _REMEMBERED_KEYS:
+                    known.values[path[-1]] = value
 
     def _expanded(self, frame: Frame, fields: list[Field]) -> Iterator[Field]:
         """Look up the source of objects that are read as text, and spell out token copies."""

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ibexd.core.dialects.roles import Count, Mark, Note, Text
-from ibexd.core.dialects.shape import Field, Reading, Shape
+from ibexd.core.dialects.shape import Field, Known, Reading, Shape
 from ibexd.core.reply.events import Event
 from ibexd.core.wire.frame import Frame
 from ibexd.core.wire.jsontext import Path, locate
@@ -119,7 +119,7 @@ def _ignored(shape: Shape, frame: Frame) -> Iterator[tuple[Path, bytes]]:
     """Change each string and count in turn, and see whether the shape notices."""
 
     def reading() -> object:
-        found = Reading(frame, {})
+        found = Reading(frame, Known())
         shape.read(frame.value, (), (), found)
         return [field for field in found.fields if type(field.role) is not Count], found.values
 
