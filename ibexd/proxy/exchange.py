@@ -64,6 +64,8 @@ class Exchange:
                 raise ClientLeft("the client left")
         except Exception as error:
             self.failure = self._as_failure(error)
+            # Its frames lead back to us, and the cycle would keep the request's body in memory.
+            self.failure.__traceback__ = self.failure.__context__ = None
         if self.failure and not client.status and not isinstance(self.failure, ClientLeft):
             await client.refuse(self.failure, self.dialect)
 

@@ -13,6 +13,7 @@ from ibexd.config.load import Config
 from ibexd.service import diagnostics, signals, single
 from ibexd.service.lifecycle import Lifecycle
 from ibexd.service.supervisor import Supervisor
+from ibexd.service.upkeep import share_one_heap
 
 # Requests make many objects and few cycles. At CPython's 700, most collections find nothing.
 _GC_THRESHOLD = 20_000
@@ -24,6 +25,7 @@ def serve(load: Callable[[], Config], state_dir: Path) -> None:
     signals.while_starting()
     os.umask(0o077)
     _raise_file_limit()
+    share_one_heap()
     gc.set_threshold(_GC_THRESHOLD)
     with diagnostics.one_line_on_failure():
         lifecycle = Lifecycle(load, state_dir)

@@ -16,6 +16,7 @@ from ibexd.proxy.connection import Server
 from ibexd.proxy.gateway import Gateway
 from ibexd.service.listeners import Listeners
 from ibexd.service.records import Recorder
+from ibexd.service.upkeep import keep_up
 
 _FLUSH_SECONDS = 10  # for the log at the end; a dead disk must not keep the process alive
 
@@ -51,6 +52,7 @@ class Worker:
             async with trio.open_nursery() as helpers:
                 helpers.start_soon(recorder.oversight.run)
                 helpers.start_soon(self._gateway.transport.close_idle_connections)
+                helpers.start_soon(keep_up, recorder.metrics)
                 helpers.start_soon(self._admin.serve, admin_sockets)
                 task_status.started()
                 await self._proxy.serve(proxy_sockets)

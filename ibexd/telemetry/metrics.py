@@ -33,6 +33,7 @@ class Metrics:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
         self.open_requests = self._gauge("open_requests", "Requests under way.")
+        self.tasks = self._gauge("tasks", "Tasks alive in the event loop.")
         self._log_queue = self._gauge("log_queue_records", "Log records waiting for the disk.")
         self._slow_writes = self._counter(
             "stream_backpressure_events", "Client writes that took 50 ms or more."

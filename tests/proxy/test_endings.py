@@ -1,10 +1,12 @@
 """Clients that leave or stall, and upstreams that fail."""
 
+import gc
 import socket
 import threading
 
 import pytest
 
+from ibexd.proxy.exchange import Exchange
 from tests.support import apis
 from tests.support.apis import chat_stream, chunk
 from tests.support.gateway import raw_post, read_until
@@ -176,3 +178,14 @@ def test_past_a_limit_requests_are_refused_and_streams_go_on(settings, status, u
         assert (response.status_code, response.headers["retry-after"]) == (status, "1")
         assert apis.DONE in read_until(sock, b"0\r\n\r\n")
     eventually(lambda: gateway.post().status_code == 200)
+
+
+def test_a_failed_request_is_freed_without_a_collection(upstream, start):
+    upstream.script, gateway = lambda peer: peer.die(), start()
+    gc.collect()
+    gc.disable()
+    try:
+        assert gateway.post().status_code == 502
+        eventually(lambda: not any(type(each) is Exchange for each in gc.get_objects()))
+    finally:
+        gc.enable()

@@ -141,10 +141,11 @@ class Guard:
             else:
                 dependents.append(found)
         for found in texts:
-            if found.value is None:
-                tracks.interrupt()
-            else:
+            where: Any = found.where
+            if found.value is not None:
                 pieces.append(tracks.add(found, frame.seams))
+            elif not (frame.seams and frame.seams.suspends(where)):
+                tracks.interrupt()  # only a whole block is known not to be text
 
         is_keep_alive = frame.is_keep_alive
         if frame.seams and frame.seams.suspended is not None:

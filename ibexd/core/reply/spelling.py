@@ -32,7 +32,7 @@ def spell(copy: Any) -> tuple[str, list[str]]:
             for key, item in value.items():
                 if key not in TOKEN_KEYS:
                     others.append(key)
-                if token is None or key not in ("token", "tokens"):
+                if token is None or key not in ("token", "tokens") or _text(item) != token:
                     visit(item, is_chosen and key not in _ALTERNATIVES)
 
     visit(copy, True)
@@ -41,14 +41,16 @@ def spell(copy: Any) -> tuple[str, list[str]]:
 
 def _token(entry: dict[str, Any]) -> bytes | None:
     """The text of a token, or of legacy Completions' list of them."""
-    text, codes = entry.get("token", entry.get("tokens")), entry.get("bytes")
-    if isinstance(text, list) and all(isinstance(part, str) for part in text):
-        text = "".join(text)
+    text, codes = _text(entry.get("token", entry.get("tokens"))), entry.get("bytes")
     try:
         spelled = bytes(codes) if isinstance(codes, list) else b""
     except (TypeError, ValueError):
         spelled = b""
     # A token that is part of a character has only its bytes to spell it.
-    if isinstance(text, str) and spelled.isascii():
-        return text.encode(errors="replace")
-    return spelled or None
+    return text if text is not None and spelled.isascii() else spelled or None
+
+
+def _text(value: Any) -> bytes | None:
+    if isinstance(value, list) and all(isinstance(part, str) for part in value):
+        value = "".join(value)
+    return value.encode(errors="replace") if isinstance(value, str) else None

@@ -123,6 +123,7 @@ class Tracks:
         self._inspection = inspection
         self._tracks: dict[Scope, Track] = {}
         self._open: dict[Track, None] = {}
+        self._cut: dict[bool, Track] = {}  # the text, and its token copy, that a seam goes through
         self._seen: set[Scope] = set()  # lanes that have had text
         self._serials = count()
         self._document = 0
@@ -131,8 +132,14 @@ class Tracks:
         role: Text = field.role
         text: str = field.value
         key = (role.name,) if role.unscoped else (*field.scope, role.name)
+        goes_on = False
+        if seams:
+            where: Any = field.where
+            goes_on = seams.suspends(where)
+            if seams.resumes(where) and (cut := self._cut.pop(bool(role.spells), None)):
+                return self._resume(cut, field, goes_on)
         if role.form == "whole":
-            return self._add_whole(key, field, seams)
+            return self._add_whole(key, field, goes_on)
         start = 0
         if role.form == "cumulative":
             track = self._cumulative(key, field)
@@ -142,7 +149,7 @@ class Tracks:
             start = track.length
         if text:
             self._append(track, text)
-        if role.closes:
+        if role.closes and not goes_on:
             self._close(key)
         return Piece(track, start, track.length, field)
 
@@ -192,8 +199,9 @@ class Tracks:
         """Only a string that is cut, or the last text before the cut, can go on in the next."""
         wheres: list[Any] = [piece.field.where for piece in pieces]
         joinable = [p.track for p in pieces if p.track.role.is_turn and p.track.is_open][-1:]
-        going_on = {p.track for p, at in zip(pieces, wheres, strict=True) if seams.suspends(at)}
-        going_on.update(joinable)
+        cut = [p for p, at in zip(pieces, wheres, strict=True) if seams.suspends(at)]
+        self._cut = {bool(p.field.role.spells): p.track for p in reversed(cut)}
+        going_on = {*self._cut.values(), *joinable}
         self._end([track for track in self._open if track not in going_on])
         if len(self._tracks) > MAX_OPEN_LANES // 2:
             self._tracks = {track.key: track for track in self._open}
@@ -204,27 +212,28 @@ class Tracks:
         self._seen.clear()
         self._document += 1
 
-    def _add_whole(self, key: Scope, field: Field, seams: Seams | None) -> Piece:
-        role: Text = field.role
-        where: Any = field.where
-        resumes = seams is not None and seams.resumes(where)
-        suspends = seams is not None and seams.suspends(where)
-        if role.closes:
-            self._close(key)
-        cut_key = (*key, "cut")
-        track = self._tracks.pop(cut_key, None) if resumes else None
-        if track is None:
-            is_clean = not (suspends or role.json or role is VALUE) and (
-                not self._inspection.suspects(field.value)
-            )
-            track = self._new_track(key, field, _CLEAN if is_clean else None)
+    def _resume(self, track: Track, field: Field, goes_on: bool) -> Piece:
+        """A cut text stays in its lane, though members after it may give it another role or key."""
         start = track.length
         self._append(track, field.value)
-        if suspends:
-            self._tracks[cut_key] = track
-        else:
+        if not goes_on and (field.role.closes or track.role.form == "whole"):
             self._end([track])
+            if field.role.closes:
+                self._close(track.key)
         return Piece(track, start, track.length, field)
+
+    def _add_whole(self, key: Scope, field: Field, goes_on: bool) -> Piece:
+        role: Text = field.role
+        if role.closes:
+            self._close(key)
+        is_clean = not (goes_on or role.json or role is VALUE) and (
+            not self._inspection.suspects(field.value)
+        )
+        track = self._new_track(key, field, _CLEAN if is_clean else None)
+        self._append(track, field.value)
+        if not goes_on:
+            self._end([track])
+        return Piece(track, 0, track.length, field)
 
     def _cumulative(self, key: Scope, field: Field) -> Track:
         own_key = (*key, "so far")

@@ -70,11 +70,12 @@ class Patch:
         """Remove a member of an object, with one of the commas beside it."""
         text, key = self.frame.text, (*path, KEY)
         spans = locate(text, self.frame.start, [key, path])
-        for (start, _), (_, end) in zip(spans[key], spans[path], strict=True):
-            if text[after := skip_gap(text, end)] == ",":
+        taken = None  # the comma that went with a later repeat of the member
+        for (start, _), (_, end) in zip(spans[key][::-1], spans[path][::-1], strict=True):
+            if text[after := skip_gap(text, end)] == "," and after != taken:
                 end = after + 1
             elif (before := text[:start].rstrip()).endswith(","):
-                start = len(before) - 1
+                start = taken = len(before) - 1
             self._changes.append((start, end, ""))
 
     def render(self) -> bytes:

@@ -97,13 +97,24 @@ def brackets(pieces: list[str]) -> bytes:
 
 def locate(text: str, start: int, paths: Iterable[Path]) -> dict[Path, list[tuple[int, int]]]:
     """The source spans of these paths in valid JSON, in one pass. A repeated key has several."""
-    wanted = set(paths)
-    on_the_way = {path[:length] for path in wanted for length in range(len(path))}
-    spans: dict[Path, list[tuple[int, int]]] = defaultdict(list)
+    locator = _Locator(text, set(paths))
+    locator.visit((), start)
+    return locator.spans
 
-    def visit(path: Path, start: int) -> int:
+
+class _Locator:
+    """Not a closure: one that calls itself is a cycle, and would keep the text in memory."""
+
+    def __init__(self, text: str, wanted: set[Path]) -> None:
+        self.spans: dict[Path, list[tuple[int, int]]] = defaultdict(list)
+        self._text = text
+        self._wanted = wanted
+        self._on_the_way = {path[:length] for path in wanted for length in range(len(path))}
+
+    def visit(self, path: Path, start: int) -> int:
+        text, wanted, spans = self._text, self._wanted, self.spans
         opener = text[start]
-        if path not in on_the_way or opener not in "{[":
+        if path not in self._on_the_way or opener not in "{[":
             end = _skip(text, start)[1]
         else:
             end, index = skip_gap(text, start + 1), 0
@@ -114,7 +125,7 @@ def locate(text: str, start: int, paths: Iterable[Path]) -> dict[Path, list[tupl
                     if (key := (*path, step, KEY)) in wanted:
                         spans[key].append((end, key_end))
                     end = skip_gap(text, skip_gap(text, key_end) + 1)
-                end = skip_gap(text, visit((*path, step), end))
+                end = skip_gap(text, self.visit((*path, step), end))
                 if text[end] == ",":
                     end = skip_gap(text, end + 1)
                 index += 1
@@ -122,9 +133,6 @@ def locate(text: str, start: int, paths: Iterable[Path]) -> dict[Path, list[tupl
         if path in wanted:
             spans[path].append((start, end))
         return end
-
-    visit((), start)
-    return spans
 
 
 def string_changes(text: str, span: tuple[int, int], edits: Sequence[Edit]) -> Iterator[Change]:
