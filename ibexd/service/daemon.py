@@ -2,9 +2,8 @@
 
 import gc
 import os
-import resource
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import trio
@@ -13,10 +12,7 @@ from ibexd.config.load import Config
 from ibexd.service import diagnostics, signals, single
 from ibexd.service.lifecycle import Lifecycle
 from ibexd.service.supervisor import Supervisor
-from ibexd.service.upkeep import share_one_heap
-
-# Requests make many objects and few cycles. At CPython's 700, most collections find nothing.
-_GC_THRESHOLD = 20_000
+from ibexd.service.tuning import tune_process
 
 
 def serve(load: Callable[[], Config], state_dir: Path) -> None:
@@ -24,9 +20,7 @@ def serve(load: Callable[[], Config], state_dir: Path) -> None:
     diagnostics.send_to_stderr()
     signals.while_starting()
     os.umask(0o077)
-    _raise_file_limit()
-    share_one_heap()
-    gc.set_threshold(_GC_THRESHOLD)
+    tune_process()
     with diagnostics.one_line_on_failure():
         lifecycle = Lifecycle(load, state_dir)
         gc.freeze()  # never walked again, so forked workers go on sharing these pages
@@ -36,10 +30,3 @@ def serve(load: Callable[[], Config], state_dir: Path) -> None:
         else:
             with closing(Supervisor(lifecycle)) as supervisor:
                 supervisor.serve()
-
-
-def _raise_file_limit() -> None:
-    """Each stream takes two descriptors, and the usual soft limit is 1,024."""
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

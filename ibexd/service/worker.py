@@ -16,7 +16,7 @@ from ibexd.proxy.connection import Server
 from ibexd.proxy.gateway import Gateway
 from ibexd.service.listeners import Listeners
 from ibexd.service.records import Recorder
-from ibexd.service.upkeep import keep_up
+from ibexd.service.tuning import keep_up
 
 _FLUSH_SECONDS = 10  # for the log at the end; a dead disk must not keep the process alive
 
