@@ -5,13 +5,20 @@ Whoever changes it holds the `folder_lock` of its folder.
 
 import os
 import sqlite3
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ibexd.log import schema
 
 INDEX_NAME = "index.sqlite"
 _SHARED_BYTES = 32 << 10  # the least that SQLite maps
+_PRAGMAS = """
+    PRAGMA synchronous = NORMAL;
+    PRAGMA secure_delete = ON;  -- pruned words leave the disk
+    PRAGMA temp_store = MEMORY;
+    PRAGMA journal_size_limit = 16777216;
+"""
 # SQLite gives these the same code as a mistake in a query, which must not cost the index.
 _DAMAGE_MESSAGES = (
     "no such ",
@@ -49,7 +56,8 @@ class IndexFile:
         if inode != self._inode:
             self.close()
         if self._connection is None and inode is not None:
-            (version,) = self._open(inode).execute("PRAGMA user_version").fetchone()
+            with self._opening(inode) as connection:
+                (version,) = connection.execute("PRAGMA user_version").fetchone()
             if version != schema.VERSION:
                 self.close()
         return self._connection
@@ -61,10 +69,10 @@ class IndexFile:
         if os.geteuid() == 0:  # `sudo ibexd logs` must not lock the service out
             owner = self._path.parent.stat()
             os.chown(self._path, owner.st_uid, owner.st_gid, follow_symlinks=False)
-        connection = self._open(self._current_inode())
-        connection.execute("PRAGMA synchronous = OFF")  # nothing to lose yet
-        schema.create_tables(connection)
-        connection.execute("PRAGMA synchronous = NORMAL")
+        with self._opening(self._current_inode()) as connection:
+            connection.execute("PRAGMA synchronous = OFF")  # nothing to lose yet
+            schema.create_tables(connection)
+            connection.execute("PRAGMA synchronous = NORMAL")
         return connection
 
     def discard(self) -> None:
@@ -95,16 +103,20 @@ class IndexFile:
         except FileNotFoundError:
             return None
 
-    def _open(self, inode: int | None) -> sqlite3.Connection:
+    @contextmanager
+    def _opening(self, inode: int | None) -> Iterator[sqlite3.Connection]:
+        """Keeps the connection only if its first use succeeds.
+
+        On a full disk SQLite cannot make its shared memory. Refilling that would leave a file with
+        no blocks behind it, which is a SIGBUS too.
+        """
         uri = f"{self._path.absolute().as_uri()}?mode=rw"
         connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
-        self._connection, self._inode = connection, inode  # so that `close` follows a failure too
-        connection.executescript(
-            """
-            PRAGMA synchronous = NORMAL;
-            PRAGMA secure_delete = ON;  -- pruned words leave the disk
-            PRAGMA temp_store = MEMORY;
-            PRAGMA journal_size_limit = 16777216;
-            """
-        )
-        return connection
+        self._inode = inode
+        try:
+            connection.executescript(_PRAGMAS)
+            yield connection
+        except BaseException:
+            connection.close()
+            raise
+        self._connection = connection
