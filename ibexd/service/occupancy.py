@@ -2,12 +2,13 @@
 
 import fcntl
 import mmap
-import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 
 from ibexd.proxy.admission import Occupancy
+from ibexd.telemetry.sharing import MEMORY_FOLDER
 
 _NAME_BYTES = 64
 _COUNT_BYTES = 4
@@ -24,9 +25,9 @@ class SharedOccupancy(Occupancy):
     def __init__(self, workers: int) -> None:
         self.column = 0
         self._row_bytes = _NAME_BYTES + workers * _COUNT_BYTES
-        self._file = os.memfd_create("ibexd-occupancy")
-        os.ftruncate(self._file, _TABLE_BYTES)
-        self._table = memoryview(mmap.mmap(self._file, _TABLE_BYTES))
+        self._table = memoryview(mmap.mmap(-1, _TABLE_BYTES))
+        # Not a memfd, which Pythons built for an old glibc, such as conda's, cannot make.
+        self._lock = tempfile.TemporaryFile(dir=MEMORY_FOLDER)  # noqa: SIM115
         self._known: dict[str, memoryview] = {}
 
     def enter(self, agent: str, limit: int | None) -> bool:
@@ -65,8 +66,8 @@ class SharedOccupancy(Occupancy):
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        fcntl.lockf(self._file, fcntl.LOCK_EX)
+        fcntl.lockf(self._lock, fcntl.LOCK_EX)
         try:
             yield
         finally:
-            fcntl.lockf(self._file, fcntl.LOCK_UN)
+            fcntl.lockf(self._lock, fcntl.LOCK_UN)

@@ -57,8 +57,8 @@ class Supervisor:
     def __init__(self, lifecycle: Lifecycle) -> None:
         self._lifecycle = lifecycle
         self._workers = lifecycle.setup.config.server.workers
-        self._occupancy = SharedOccupancy(self._workers)
         self._metrics = SharedMetrics()
+        self._occupancy = SharedOccupancy(self._workers)
         self._children: list[_Child] = []
         self._vacancies: list[_Vacancy] = []
         self._signals, self._wakeup = socket.socketpair()

@@ -15,9 +15,11 @@ from pathlib import Path
 from prometheus_client import multiprocess, values
 
 from ibexd.config.locks import folder_lock
+from ibexd.errors import ConfigError
+
+MEMORY_FOLDER = Path("/dev/shm")
 
 _VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
-_MEMORY = Path("/dev/shm")
 _LOCKED_SUFFIX = ".metrics"  # given once the lock is held, so that no new folder looks unused
 
 
@@ -26,7 +28,10 @@ class SharedMetrics:
 
     def __init__(self) -> None:
         _remove_unused_folders()
-        folder = tempfile.mkdtemp(prefix="ibexd-", dir=_MEMORY)
+        try:
+            folder = tempfile.mkdtemp(prefix="ibexd-", dir=MEMORY_FOLDER)
+        except OSError as error:
+            raise ConfigError(f"workers must write to {MEMORY_FOLDER}: {error.strerror}") from None
         self._lock = os.open(folder, os.O_RDONLY)
         fcntl.flock(self._lock, fcntl.LOCK_EX)
         os.environ[_VARIABLE] = str(Path(folder).rename(folder + _LOCKED_SUFFIX))
@@ -48,7 +53,7 @@ def is_shared() -> bool:
 
 
 def _remove_unused_folders() -> None:
-    for folder in _MEMORY.glob(f"ibexd-*{_LOCKED_SUFFIX}"):
+    for folder in MEMORY_FOLDER.glob(f"ibexd-*{_LOCKED_SUFFIX}"):
         # An error means that the folder is gone, or is another user's.
         with suppress(OSError), folder_lock(folder, wait=False) as is_unused:
             if is_unused:

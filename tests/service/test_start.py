@@ -75,6 +75,11 @@ def test_what_keeps_workers_from_starting_is_said_once(launch, tmp_path):
     assert "secret-key must hold 64 hexadecimal digits" in failure(launch("--workers", 3))
 
 
+def test_workers_start_on_a_python_without_memfd(launch, gate, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import os; vars(os).pop('memfd_create', None)")
+    assert launch("--workers", 2, env={"PYTHONPATH": str(tmp_path)}).ready().text() == gate.text
+
+
 def test_an_agent_without_keys_needs_loopback(launch):
     assert "the agent 'default' has no keys" in failure(launch("--listen", "0.0.0.0:0"))
 
