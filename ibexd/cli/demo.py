@@ -10,5 +10,9 @@ def demo(stay: bool) -> None:
     import trio
 
     from ibexd.demo.show import show
+    from ibexd.service.diagnostics import first_error
 
-    trio.run(lambda: show(stay=stay))
+    try:
+        trio.run(lambda: show(stay=stay))
+    except BaseExceptionGroup as group:
+        raise first_error(group) from None  # so that an expected one is told in a line

@@ -49,7 +49,7 @@ def _events(name: str, seed: int) -> Iterator[bytes]:
 
 
 def _verdict(review: bytes) -> bytes:
-    promised = b"promise" in review
+    promised = "promise" in json.loads(review)["text"]
     reason = "It promises a refund." if promised else "It makes no promise."
     return json.dumps({"flag": promised, "score": float(promised), "reason": reason}).encode()
 

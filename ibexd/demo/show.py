@@ -1,6 +1,7 @@
 """The demo's client, and what it prints."""
 
 import json
+import math
 import random
 import signal
 from collections.abc import Callable
@@ -15,7 +16,10 @@ from ibexd.demo import model
 from ibexd.demo.stage import Stage, running
 
 _COLUMN = 24
-_SECONDS_BETWEEN_SAMPLES = 0.5
+_SAMPLES_A_SECOND = 2  # on average
+_SWELL_SECONDS = 600  # from one peak of traffic to the next
+_IMPATIENT_SHARE = 0.03  # of clients, which leave in the middle of a reply
+_IMPATIENT_SECONDS = 0.4
 _TRAFFIC = {
     "support": ("greeting", "order", "order", "contact", "refund"),
     "coder": ("code", "code", "code", "token", "tool"),
@@ -49,7 +53,8 @@ async def show(*, stay: bool) -> None:
 
 
 async def _stop_on_signal(demo: trio.CancelScope) -> None:
-    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+    # A closed terminal sends SIGHUP, which the daemon would take for a reload and outlive.
+    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
         await anext(signals)
     demo.cancel()
 
@@ -72,15 +77,17 @@ async def _side_by_side(client: httpx.AsyncClient, stage: Stage) -> None:
 
 async def _send_samples(client: httpx.AsyncClient, stage: Stage) -> None:
     async def send(agent: str, seed: int) -> None:
+        patience = _IMPATIENT_SECONDS if random.random() < _IMPATIENT_SHARE else math.inf
         # A secret in a tool call blocks the reply, which cuts the connection.
-        with suppress(httpx.TransportError):
+        with suppress(httpx.TransportError), trio.move_on_after(patience):
             name = random.choice(_TRAFFIC[agent])
             await _ask(client, f"{stage.url}/{agent}", name, seed, lambda _: None)
 
     async with trio.open_nursery() as nursery:
         for seed in count():
             nursery.start_soon(send, random.choice(list(_TRAFFIC)), seed)
-            await trio.sleep(_SECONDS_BETWEEN_SAMPLES)
+            swell = 1 + math.sin(math.tau * trio.current_time() / _SWELL_SECONDS) / 2
+            await trio.sleep(random.expovariate(_SAMPLES_A_SECOND * swell))
 
 
 async def _ask(

@@ -23,6 +23,7 @@ _AGENTS = {
     "support": '[upstream]\nurl = "{url}"\n\n[[review]]\nname = "promises"\nurl = "{url}/review"\n',
     "coder": '[upstream]\nurl = "{url}"\n',
 }
+_SHORTEST_RANGE = "/?range=15m"  # of the overview, since the demo has no history
 _SERVING = re.compile(rb"serving on (\S+) \(admin on http://(\S+)\)")
 
 
@@ -45,7 +46,7 @@ async def running() -> AsyncIterator[Stage]:
             daemon = await nursery.start(run)
             assert isinstance(daemon, trio.Process)
             url, admin = await _addresses(daemon)
-            yield Stage(url, sign_in_link(state, admin), state)
+            yield Stage(url, f"{sign_in_link(state, admin)}&next={_SHORTEST_RANGE}", state)
             nursery.cancel_scope.cancel()
 
 

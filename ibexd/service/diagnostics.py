@@ -24,9 +24,15 @@ def send_to_stderr() -> None:
     logger.setLevel(logging.INFO)
 
 
-def describe(error: BaseException) -> str:
+def first_error(error: BaseException) -> BaseException:
+    """What went wrong, out of the groups that nurseries wrap it in."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    return error
+
+
+def describe(error: BaseException) -> str:
+    error = first_error(error)
     return str(error) if isinstance(error, IbexError) else f"an internal error: {summary(error)}"
 
 
