@@ -149,7 +149,7 @@ def test_a_request_shows_what_the_log_knows(admin, client):
     assert '<mark class="redact">[REDACTED:email]</mark>' in response.text
     assert '<mark class="mask">[MASKED:phone:k3j2]</mark>' in response.text
     for fact in (
-        "upstream_incomplete",
+        "reply stopped short. Its code is upstream_incomplete",
         "max_text_bytes",
         "email redact content 2",
         "flag tone score 0.90 It is curt.",
