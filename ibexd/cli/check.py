@@ -6,36 +6,34 @@ from statistics import mode
 
 import click
 
-from ibexd.cli.init import own_config_option
+from ibexd.cli.options import daemon_options, given, own_config_option
 from ibexd.config.agent import AgentSettings, UpstreamSettings
 from ibexd.config.load import DEFAULT_AGENT, Agent, Config, load_config
 from ibexd.core.detect.literals import QUARANTINE
 from ibexd.core.detect.stage import Match
 from ibexd.core.text.policy import Policy
 from ibexd.errors import printable
-from ibexd.service import diagnostics
 from ibexd.service.listeners import require_keys, resolve
 from ibexd.service.tls import listener_context
 from ibexd.telemetry.traces import open_traces
 
 
-@click.command()
+@click.command(short_help="Validate a configuration, and print its policies.")
 @own_config_option
-@click.option("--listen", metavar="HOST:PORT", help="As given to the daemon or its socket unit.")
-@click.option("--upstream", metavar="URL", help="As given to the daemon.")
-@click.option("--force-nonstream", is_flag=True, default=None, help="As given to the daemon.")
+@daemon_options
 @click.option(
     "--no-credentials", is_flag=True, help="Read no provider key or TLS file, such as in CI."
 )
 def check(config_dir: Path, upstream: str | None, no_credentials: bool, **flags: object) -> None:
     """Validate a configuration, and print each agent's effective policy.
 
+    Give it the flags that the daemon gets, and as --listen the address of its socket unit.
+
     \b
       ibexd check --config /etc/ibexd
     """
-    diagnostics.send_to_stderr()
-    given = {key: value for key, value in flags.items() if value is not None}
-    config = load_config(config_dir, upstream=upstream, server=given, with_keys=not no_credentials)
+    server = given(**flags)
+    config = load_config(config_dir, upstream=upstream, server=server, with_keys=not no_credentials)
     resolve(config.server.admin_listen)
     require_keys(config, resolve(config.server.listen))
     if not no_credentials:

@@ -1,12 +1,15 @@
-"""`ibexd dashboard`."""
+"""`ibexd dashboard`: the link that signs in."""
 
+import os
 from pathlib import Path
 
 import click
 
-from ibexd.admin.token import sign_in_link
-from ibexd.cli.options import config_option, state_dir_option
+from ibexd.admin.token import TOKEN_FILE, sign_in_link
+from ibexd.cli.options import config_option, given, state_dir_option
 from ibexd.config.load import load_config
+from ibexd.config.state import secret_path
+from ibexd.errors import ConfigError
 
 
 @click.command()
@@ -16,18 +19,16 @@ from ibexd.config.load import load_config
 def dashboard(state_dir: Path, config_dir: Path | None, admin_listen: str | None) -> None:
     """Print a link that signs a browser in to the dashboard.
 
-    Give the same options as the daemon got. The link holds the admin token, so keep it private.
+    Give it these options as the daemon got them. The link holds the admin token: keep it private.
 
     \b
-    Example:
       xdg-open "$(ibexd dashboard)"
     """
-    flags = {"admin_listen": admin_listen} if admin_listen else None
-    server = load_config(config_dir, server=flags, with_keys=False).server
-    is_new = not state_dir.exists()
-    click.echo(sign_in_link(state_dir, server.admin_listen))
-    if is_new:
-        click.echo(
-            f"ibexd: no daemon has used {state_dir} yet; if one is running, give its --state-dir",
-            err=True,
+    # A token made here would be one that no running daemon knows.
+    if not os.path.lexists(secret_path(state_dir, TOKEN_FILE)):
+        raise ConfigError(
+            f"found no {TOKEN_FILE} in {state_dir}; start the daemon, then give its --state-dir"
+            " and run this as its user or as root"
         )
+    config = load_config(config_dir, server=given(admin_listen=admin_listen), with_keys=False)
+    click.echo(sign_in_link(state_dir, config.server.admin_listen))

@@ -1,4 +1,4 @@
-"""`ibexd init`, and the folder that it shares with `check` and `key`."""
+"""`ibexd init`: a configuration to start from."""
 
 import os
 import shlex
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from ibexd.cli.options import own_config_option
 from ibexd.errors import ConfigError
 
 _FILES = {
@@ -54,15 +55,6 @@ action = "redact"
 # pattern = 'SECRET[0-9]{1,8}'
 """,
 }
-
-own_config_option = click.option(
-    "--config",
-    "config_dir",
-    type=click.Path(path_type=Path),
-    default=lambda: Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "ibexd",
-    metavar="DIR",
-    help="The folder that holds ibexd.toml and agents/NAME.toml. [default: ~/.config/ibexd]",
-)
 
 
 @click.command()

@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 import tomlkit
 
-from ibexd.cli.init import own_config_option
+from ibexd.cli.options import own_config_option
 from ibexd.config.files import nearest, read_toml
 from ibexd.config.load import agent_files
 from ibexd.config.locks import folder_lock

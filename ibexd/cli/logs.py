@@ -4,7 +4,7 @@ import sqlite3
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,40 +13,29 @@ import click
 from msgspec.structs import asdict
 
 from ibexd.cli import log_views as views
-from ibexd.cli.options import state_dir_option
+from ibexd.cli.options import combined, state_dir_option
 from ibexd.log.errors import IndexDamaged, LogUnreadable
+from ibexd.log.filters import check_range
 from ibexd.log.indexer import Indexer, Progress
 from ibexd.log.query import MAX_PAGE, Entry, Filter, LogReader, Page, parse_time
 from ibexd.log.schema import OUTCOMES
 from ibexd.log.segments import log_folder
-from ibexd.log.tail import Tail
-from ibexd.service import diagnostics
+from ibexd.log.tail import Event, Tail
 
 T = TypeVar("T")
-Command = Callable[..., None]
 
 _FOLLOW_SECONDS = 0.2
 _QUIET_CATCH_UP_BYTES = 8 << 20  # less is indexed before a progress bar could be read
 
-
-def _options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    def apply(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return apply
-
-
-_common_options = _options(
+_common_options = combined(
     state_dir_option, click.option("--json", "as_json", is_flag=True, help="Print JSON lines.")
 )
-_range_options = _options(
+_range_options = combined(
     click.option("--since", type=parse_time, metavar="TIME", help="Such as 2h or 2026-03-01."),
     click.option("--until", type=parse_time, metavar="TIME", help="The end of the range."),
     click.option("--agent", metavar="NAME", help="Only this agent's requests."),
 )
-_page_options = _options(
+_page_options = combined(
     _range_options,
     click.option("--model", metavar="NAME", help="The asked or the upstream model."),
     click.option("--path", metavar="PATH", help="The path, without the agent's prefix."),
@@ -65,7 +54,6 @@ _page_options = _options(
 @click.group()
 def logs() -> None:
     """Read the request log."""
-    diagnostics.send_to_stderr()
 
 
 @logs.command("list")
@@ -131,14 +119,18 @@ def show(state_dir: Path, as_json: bool, request_id: str) -> None:
 def tail(state_dir: Path, as_json: bool, limit: int, follow: bool) -> None:
     """Print the last requests, verdicts and losses, the oldest first."""
     print_event = views.print_json if as_json else views.print_event
+    with suppress(KeyboardInterrupt):  # the usual way to stop following
+        for event in _last_events(state_dir, min(limit, sys.maxsize), follow):
+            print_event(event)
+
+
+def _last_events(state_dir: Path, limit: int, follow: bool) -> Iterator[Event]:
     with _opening(state_dir):
         end = Tail(state_dir)
-        for event in end.last(limit):
-            print_event(event)
+        yield from end.last(limit)
         while follow:
             time.sleep(_FOLLOW_SECONDS)
-            for event in end.new():
-                print_event(event)
+            yield from end.new()
 
 
 @logs.command()
@@ -152,6 +144,7 @@ def stats(
     agent: str | None,
 ) -> None:
     """Count requests, outcomes, findings and verdicts."""
+    check_range(since, until)
     start = since or datetime.fromtimestamp(0, UTC)
     end = until or datetime.now(UTC)
     total, storage = _ask(
@@ -208,8 +201,6 @@ def _opening(state_dir: Path) -> Iterator[None]:
         if not folder.is_dir():
             raise LogUnreadable(f"there is no log in {state_dir}; is --state-dir right?")
         yield
-    except BrokenPipeError:
-        raise  # click ends quietly on this
     except (OSError, sqlite3.Error) as error:
         raise LogUnreadable(f"cannot use the log in {folder}: {error}") from error
 

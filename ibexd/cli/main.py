@@ -1,14 +1,20 @@
 """The entry point: finds the subcommand and turns expected errors into one line."""
 
 import importlib
+import logging
+import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
-from ibexd.cli.options import config_option, state_dir_option
+from ibexd.cli.options import config_option, daemon_options, given, own_config_dir, state_dir_option
 from ibexd.errors import IbexError, printable
+from ibexd.service import diagnostics
+
+logger = logging.getLogger("ibexd")
 
 # Each is `ibexd.cli.NAME.NAME`. Importing them lazily keeps `ibexd logs show` quick.
 COMMANDS = ("check", "dashboard", "demo", "init", "key", "logs", "rules", "scan")
@@ -27,29 +33,16 @@ class _LazyGroup(click.Group):
         return _command(cmd_name) if cmd_name in COMMANDS else None
 
 
-def _defaults(command: click.Command, given: dict[str, Any]) -> dict[str, Any]:
+def _defaults(command: click.Command, flags: dict[str, Any]) -> dict[str, Any]:
     """The same defaults for a command and all those under it."""
     below = getattr(command, "commands", {})
-    return given | {name: _defaults(each, given) for name, each in below.items()}
+    return flags | {name: _defaults(each, flags) for name, each in below.items()}
 
 
 @click.group(cls=_LazyGroup, invoke_without_command=True)
 @config_option
-@click.option("--listen", metavar="HOST:PORT", help="The proxy. [default: 127.0.0.1:8787]")
-@click.option(
-    "--admin-listen",
-    metavar="HOST:PORT",
-    help="Health, metrics and the dashboard. [default: 127.0.0.1:8788]",
-)
 @state_dir_option
-@click.option("--upstream", metavar="URL", help="Serve this upstream at the root.")
-@click.option("--workers", type=int, metavar="N", help="Processes to serve with. [default: 1]")
-@click.option(
-    "--force-nonstream",
-    is_flag=True,
-    default=None,
-    help="Check every reply whole before any of it is sent.",
-)
+@daemon_options
 @click.version_option(package_name="ibexd")
 @click.pass_context
 def ibexd(
@@ -68,21 +61,26 @@ def ibexd(
       ibexd --upstream https://api.openai.com
       ibexd --config /etc/ibexd
     """
-    given = {key: value for key, value in server.items() if value is not None}
     if name := context.invoked_subcommand:
         # `ibexd --config DIR check` means the same as `ibexd check --config DIR`.
-        given |= {"state_dir": state_dir} | ({"config_dir": config_dir} if config_dir else {})
-        context.default_map = {name: _defaults(_command(name), given)}
+        context.default_map = {name: _defaults(_command(name), given(**context.params))}
         return
 
     from ibexd.config.load import load_config
     from ibexd.service.daemon import serve
 
-    serve(lambda: load_config(config_dir, upstream=upstream, server=given), state_dir)
+    if config_dir is None and os.path.isdir(unread := own_config_dir()):
+        logger.warning("%s is not read unless it is given as --config", unread)
+    serve(lambda: load_config(config_dir, upstream=upstream, server=given(**server)), state_dir)
 
 
 def main() -> None:
+    diagnostics.send_to_stderr()
     try:
         ibexd(prog_name="ibexd")
     except IbexError as error:
+        sys.exit(f"ibexd: {printable(str(error))}")
+    except OSError as error:  # such as output to a full disk
+        with suppress(OSError):
+            sys.stdout.close()  # or Python would try the write again as it exits
         sys.exit(f"ibexd: {printable(str(error))}")

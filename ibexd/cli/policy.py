@@ -13,7 +13,9 @@ agent_option = click.option(
 
 
 def chosen_policy(config_dir: Path | None, agent: str | None) -> Policy:
-    if config_dir is None and agent is None:
+    if config_dir is None:
+        if agent is not None:
+            raise ConfigError("--agent needs --config, the folder that holds the agent's file")
         return Policy()
     from ibexd.config.files import nearest
     from ibexd.config.load import DEFAULT_AGENT, load_config

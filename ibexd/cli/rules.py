@@ -12,7 +12,7 @@ from ibexd.core.detect.stage import Match
 from ibexd.core.text.policy import Policy
 
 
-@click.command()
+@click.command(short_help="List the rules, and what is done about a match.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 @config_option
 @agent_option
@@ -24,7 +24,7 @@ def rules(as_json: bool, config_dir: Path | None, agent: str | None) -> None:
       ibexd rules --config /etc/ibexd --agent support
     """
     policy = chosen_policy(config_dir, agent)
-    listed = policy.rules if config_dir or agent else Policy(packs=PACKS).rules
+    listed = policy.rules if config_dir else Policy(packs=PACKS).rules
     in_force = {rule.name for rule in policy.rules}
     rows: dict[str, dict[str, str]] = {}
     for rule in listed:

@@ -15,6 +15,7 @@ from ibexd.core.text.redactor import Redactor, Span
 from ibexd.errors import IbexError
 
 _READ_BYTES = 1 << 18
+_NOT_TEXT = "not UTF-8 text; convert it with iconv"
 
 
 @click.command()
@@ -47,8 +48,8 @@ def _read(file: BufferedReader) -> Iterator[str]:
     chunks = iter(lambda: file.read1(_READ_BYTES), b"")
     try:
         for text in codecs.iterdecode(chunks, "utf-8"):
-            if "\0" in text:  # binary, or UTF-16, in which nothing would be found
-                raise UnicodeError
+            if "\0" in text:  # in UTF-16, nothing would be found
+                raise IbexError(f"{file.name}: this has a NUL byte, so it is binary or {_NOT_TEXT}")
             yield text
     except UnicodeError:
-        raise IbexError(f"{file.name}: this is not UTF-8 text; convert it with iconv") from None
+        raise IbexError(f"{file.name}: this is {_NOT_TEXT}") from None

@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -46,13 +47,24 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        hint = "; put a pattern or a Windows path in 'single quotes'" * ("'\\'" in str(error))
-        raise ConfigError(f"{path}: {error}{hint}") from None
+        raise ConfigError(f"{path}: {error}{_syntax_hint(str(error), text)}") from None
     except RecursionError:
         raise ConfigError(f"{path}: values are nested too deeply") from None
+
+
+def _syntax_hint(problem: str, text: str) -> str:
+    if "'\\'" in problem:
+        return "; put a pattern or a Windows path in 'single quotes'"
+    # Text pasted from a web page or a chat brings characters that only look like TOML's.
+    if place := re.search(r"at line (\d+), column (\d+)", problem):
+        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not found.isascii():
+            return f"; the character there is U+{ord(found):04X} {unicodedata.name(found, '')}"
+    return ""
 
 
 def read_key(

@@ -114,9 +114,10 @@ def load_config(
 def _read_settings(main_file: Path | None, flags: Mapping[str, Any] | None) -> DaemonSettings:
     data = read_toml(main_file) if main_file and os.path.lexists(main_file) else {}
     settings = convert(data, DaemonSettings, main_file)
-    if not flags:
-        return settings
-    server = convert(msgspec.to_builtins(settings.server) | dict(flags), ServerSettings, "flags")
+    server = settings.server
+    for key, value in (flags or {}).items():  # one at a time, so that an error names its flag
+        flag = f"--{key.replace('_', '-')}"
+        server = convert(msgspec.to_builtins(server) | {key: value}, ServerSettings, flag)
     return msgspec.structs.replace(settings, server=server)
 
 
@@ -182,6 +183,10 @@ def _listing(folder: Path) -> list[Path]:
         return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     except FileNotFoundError:
         raise ConfigError(f"{folder}: the folder does not exist; 'ibexd init' makes one") from None
+    except NotADirectoryError:
+        raise ConfigError(
+            f"{folder}: this is a file; give the folder that holds {MAIN_FILE} and agents/"
+        ) from None
     except OSError as error:
         raise ConfigError(f"{folder}: {error.strerror}") from None
 

@@ -21,10 +21,15 @@ def prepare_state_dir(state_dir: Path) -> None:
         raise ConfigError(f"cannot write to the state folder {state_dir}: {reason}") from None
 
 
-def private_secret(state_dir: Path, name: str) -> bytes:
-    """32 random bytes under this name: a systemd credential, or else a file made on first use."""
+def secret_path(state_dir: Path, name: str) -> Path:
+    """The systemd credential of this name, or else the state folder's file."""
     store = os.environ.get("CREDENTIALS_DIRECTORY")
-    path = Path(store, name) if store and Path(store, name).exists() else state_dir / name
+    return Path(store, name) if store and os.path.exists(Path(store, name)) else state_dir / name
+
+
+def private_secret(state_dir: Path, name: str) -> bytes:
+    """32 random bytes under this name, made on first use."""
+    path = secret_path(state_dir, name)
     if not os.path.lexists(path):
         prepare_state_dir(state_dir)
         _create(path)

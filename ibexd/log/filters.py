@@ -78,7 +78,13 @@ def find_keys(db: sqlite3.Connection, where: Filter, cursor: str | None, limit: 
     return _search(db, tests, values | {"search": f"{search} {wanted}"}, limit)
 
 
+def check_range(since: datetime | None, until: datetime | None) -> None:
+    if since and until and since >= until:
+        raise BadQuery("the range is empty: 'since' must be earlier than 'until'")
+
+
 def _check(where: Filter) -> None:
+    check_range(where.since, where.until)
     if where.outcome not in (None, *OUTCOMES):
         raise BadQuery(f"{where.outcome!r} is not an outcome: choose from {', '.join(OUTCOMES)}")
     if where.status is not None and not 0 <= where.status <= 999:

@@ -112,8 +112,15 @@ def test_the_command_prints_a_link_that_signs_in(admin, stranger):
     assert stranger.get(result.stdout.strip(), follow_redirects=True).status_code == 200
 
 
-def test_the_command_reads_the_configuration_and_warns_of_a_new_state_folder(tmp_path):
+def test_the_command_reads_the_configuration_and_a_credential(tmp_path):
     (tmp_path / "ibexd.toml").write_text('[server]\nadmin_listen = "127.0.0.1:9999"')
-    result = CliRunner().invoke(dashboard, ["--state-dir", tmp_path / "new", "--config", tmp_path])
-    assert result.stdout.startswith("http://127.0.0.1:9999/sign-in?token=")
-    assert "--state-dir" in result.stderr
+    token = admin_token(tmp_path)
+    arguments = ["--state-dir", tmp_path / "state", "--config", tmp_path]
+    result = CliRunner().invoke(dashboard, arguments, env={"CREDENTIALS_DIRECTORY": str(tmp_path)})
+    assert result.stdout == f"http://127.0.0.1:9999/sign-in?token={token}\n"
+
+
+def test_the_command_makes_no_token_of_its_own(tmp_path):
+    result = CliRunner().invoke(dashboard, ["--state-dir", tmp_path])
+    assert "give its --state-dir" in str(result.exception)
+    assert (result.stdout, list(tmp_path.iterdir())) == ("", [])

@@ -40,6 +40,7 @@ def test_an_agents_policy_needs_none_of_its_credentials(tmp_path):
     rule = '[[guard.rules]]\nname = "ticket"\npattern = "T-[0-9]+"\naction = "block"'
     folder = write_config(tmp_path, {"a": agent + rule, "b": agent})
     assert b"name an agent" in run("scan", "--config", folder).stderr
+    assert b"--agent needs --config" in run("scan", "--agent", "a").stderr
     blocked = run("--config", folder, "scan", "--agent", "a", given=b"T-1")
     assert blocked.stderr == b"ibexd: the reply was blocked by the rule 'ticket'\n"
     listed = run("rules", "--json", "--config", folder, "--agent", "a").stdout.splitlines()

@@ -94,8 +94,17 @@ def test_a_mistake_in_the_daemons_file(tmp_path, text, message):
     assert message in said
 
 
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [('upstream.url =\xa0"x"', "NO-BREAK SPACE"), ("upstream.url = “x”", "DOUBLE QUOTATION MARK")],
+)
+def test_a_pasted_lookalike_is_named(tmp_path, text, name):
+    assert refusal(write_config(tmp_path, {"bot": f"# é\n{text}"})).endswith(name)
+
+
 def test_a_mistake_in_a_flag():
-    assert refusal(None, server={"workers": 0}) == "flags: workers: expected `int` >= 1"
+    assert refusal(None, server={"workers": 0}) == "--workers: workers: expected `int` >= 1"
+    assert refusal(None, server={"workers": 2, "admin_listen": "1"}).startswith("--admin-listen: ")
     assert refusal(None, upstream="localhost").startswith("--upstream: upstream: url must be")
 
 
@@ -103,7 +112,7 @@ def test_mistakes_in_the_folder(tmp_path):
     assert "the folder does not exist" in refusal(tmp_path / "no")
     assert "there is no agents/NAME.toml" in refusal(tmp_path)
     write_config(tmp_path, {"bot": URL})
-    assert "Not a directory" in refusal(tmp_path / "ibexd.toml")
+    assert "this is a file; give the folder" in refusal(tmp_path / "ibexd.toml")
     for name, message in [("my bot.toml", "an agent's name is"), ("bot.TOML", "the same agent")]:
         (tmp_path / "agents" / name).write_text(URL)
         assert message in refusal(tmp_path)

@@ -71,8 +71,6 @@ def detail(request: Request, site: Site) -> Response:
 
 def _filter(given: dict[str, str]) -> Filter:
     since, until = (parse_time(given[end]) if end in given else None for end in ("since", "until"))
-    if since and until and since >= until:
-        raise BadQuery("the range is empty: 'since' must be earlier than 'until'")
     status = given.get("status")
     if status and not re.fullmatch("[0-9]{1,3}", status):
         raise BadQuery(f"{status!r} is not an HTTP status, such as 200 or 422")
