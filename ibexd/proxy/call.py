@@ -41,6 +41,8 @@ class Call:
         content = client.header(b"content-type"), client.header(b"content-encoding")
         outgoing.read(*content, self.server.limits, must=masking)
         outgoing.map_models(agent.settings.models)
+        if self.is_scanned:
+            outgoing.ask_from_the_start()
 
         self.is_forced = self.is_scanned and self._must_be_whole()
         as_array = outgoing.dialect.stream_switch == "path" and "alt=sse" not in outgoing.query

@@ -20,7 +20,7 @@ class RuneChannel(Generic[T]):
         self._outstanding = 0
         self._queued = 0
         self._waiting = trio.lowlevel.ParkingLot()
-        self._sender, self._receiver = trio.open_memory_channel[T](_BATCHES)
+        self._sender, self._receiver = trio.open_memory_channel[T](_BATCHES + 1)
 
     @property
     def has_room(self) -> bool:
@@ -31,6 +31,10 @@ class RuneChannel(Generic[T]):
         while not self.has_room:
             await self._waiting.park()
         self._outstanding += runes
+        self.send_now(item)
+
+    def send_now(self, item: T) -> None:
+        """For the last item, which has a place of its own: it travels with the one before."""
         self._queued += 1
         self._sender.send_nowait(item)
 

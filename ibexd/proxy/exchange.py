@@ -1,7 +1,7 @@
 """The life of one request: route, admit, read, prepare, forward, respond."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Literal
 from urllib.parse import unquote
 
@@ -28,6 +28,7 @@ from ibexd.proxy.transport import Transport
 logger = logging.getLogger("ibexd")
 
 _BYTES_IN_PLACE = 1 << 19  # a larger request is prepared in a thread, so that streams keep flowing
+_SCANNED_BYTES_IN_PLACE = 1 << 15  # each match costs far more than parsing does
 
 
 class Exchange:
@@ -91,18 +92,17 @@ class Exchange:
         return self.call
 
     async def _prepare(self, call: Call) -> None:
-        texts: list[TextRecord] = []  # the log is written from this thread only
-        log = self._transcript("request", texts.append)
-        if len(call.outgoing.body) > _BYTES_IN_PLACE or self.client.header(b"content-encoding"):
+        log = self._transcript("request")
+        is_scanned = log or call.target.agent.settings.guard.mask_requests
+        in_place = _SCANNED_BYTES_IN_PLACE if is_scanned else _BYTES_IN_PLACE
+        if len(call.outgoing.body) > in_place or self.client.header(b"content-encoding"):
             await trio.to_thread.run_sync(call.prepare, log)
         else:
             call.prepare(log)
-        for text in texts:
-            self._observation.write(text)
 
     async def _forward(self, call: Call, transport: Transport, nursery: trio.Nursery) -> None:
         await self._prepare(call)
-        transcript = self._transcript("response", self._observation.write)
+        transcript = self._transcript("response")
         forced = Forced(call, transcript) if call.is_forced else None
         if forced:
             nursery.start_soon(forced.keep_alive)
@@ -119,15 +119,20 @@ class Exchange:
         finally:
             await upstream.aclose()
 
-    def _transcript(
-        self, side: Literal["request", "response"], write: Callable[[TextRecord], None]
-    ) -> Transcript | None:
+    def _transcript(self, side: Literal["request", "response"]) -> Transcript | None:
         log, request_id = self.config.settings.log, self.client.request_id
         if log.bodies not in (side, "all"):
             return None
-        transcript = Transcript(
-            log.max_text_bytes, lambda lane, text: write(TextRecord(request_id, side, lane, text))
-        )
+        keep = self._observation.write  # and not `self`, which would make a cycle
+
+        def write(lane: str, text: str) -> None:
+            record = TextRecord(request_id, side, lane, text)
+            if trio.lowlevel.in_trio_run():
+                keep(record)
+            else:  # the log is written from Trio's thread only
+                trio.from_thread.run_sync(keep, record)
+
+        transcript = Transcript(log.max_text_bytes, write)
         self.transcripts.append(transcript)
         return transcript
 

@@ -18,8 +18,8 @@ OF_THE_BYTES = frozenset((b"content-length", b"content-encoding", b"accept-range
 """True of a body only as it came."""
 
 _NOT_UP = _HOP_BY_HOP | {b"host", b"content-length", b"expect", b"x-ibex-force-nonstream"}
-# Asking for a few bytes at a time would cut any match in two.
-_NOT_UP_IF_SCANNED = frozenset((b"range", b"if-range", b"accept-encoding"))
+# Asking for a part of a reply would cut any match in two.
+_NOT_UP_IF_SCANNED = frozenset((b"range", b"if-range", b"last-event-id", b"accept-encoding"))
 _NOT_DOWN = _HOP_BY_HOP | {b"alt-svc", b"x-ibex-request-id"}  # `alt-svc` leads around the guard
 _MODEL_HEADERS = (b"openai-model", b"x-openai-model")
 

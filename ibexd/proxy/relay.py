@@ -20,6 +20,8 @@ from ibexd.errors import Overflow, RequestFailed
 from ibexd.proxy.channel import RuneChannel
 from ibexd.proxy.silence import Silence
 
+_RUNES_IN_PLACE = 1 << 15  # more text is scanned in a thread, so that other streams keep flowing
+
 
 class Sink(Protocol):
     has_begun: bool
@@ -68,7 +70,7 @@ class Relay:
                 end = _End(failure)
             finally:
                 await upstream.aclose()
-            await self._events.send(end, 0)
+            self._events.send_now(end)
 
     async def _send_events(self, batches: Iterable[list[Event]], silence: Silence) -> None:
         for step, batch in enumerate(batches):
@@ -92,8 +94,11 @@ class Relay:
                         guard.finish(now)
                         end = batch
                     else:
-                        arrived += sum([event.runes for event in batch])
-                        guard.feed(batch, now)
+                        arrived += (runes := sum([event.runes for event in batch]))
+                        if runes > _RUNES_IN_PLACE:
+                            await trio.to_thread.run_sync(guard.feed, batch, now)
+                        else:
+                            guard.feed(batch, now)
                 undecided = guard.undecided_runes
                 if undecided >= self._max_buffer_runes:  # no credit could ever return
                     raise Overflow(

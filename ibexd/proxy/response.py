@@ -6,6 +6,7 @@ import httpx
 
 from ibexd.core.reply.guard import Guard
 from ibexd.core.reply.ledger import Ledger
+from ibexd.core.reply.resumption import Resumption
 from ibexd.core.reply.source import HELD_BYTES, Head, Source
 from ibexd.core.reply.transcript import Transcript
 from ibexd.core.text.lane import Inspection
@@ -17,7 +18,7 @@ from ibexd.proxy.relay import Relay, Sink
 from ibexd.proxy.silence import Silence
 
 _WITHOUT_BODY = (204, 304)
-_SIGNING_APIS = ("chat", "anthropic", "gemini")
+_UNSIGNED_APIS = ("responses", "ollama")
 
 
 class Response:
@@ -43,13 +44,13 @@ class Response:
         call: Call, inspection: Inspection, transcript: Transcript | None, layer: int = 0
     ) -> Guard:
         dialect = call.outgoing.dialect
-        signs = dialect.name in _SIGNING_APIS
+        signs = dialect.name not in _UNSIGNED_APIS
         return Guard(
             dialect,
             inspection,
             call.server.limits,
             transcript=transcript,
-            ledger=Ledger(call.target.sealer, dialect.choice_steps, layer) if signs else None,
+            ledger=Ledger(call.target.sealer, dialect, layer) if signs else None,
             renames=None if layer else call.renames,
         )
 
@@ -80,7 +81,9 @@ class Response:
         if not (self._call.is_scanned and self.has_body):
             await self._send_unscanned()
             return
-        sink = _ClientSink(client, self, self.headers())
+        after = self._call.outgoing.starting_after
+        resumption = None if after is None else Resumption(after, self._call.server.limits)
+        sink = _ClientSink(client, self, self.headers(), resumption)
         if self.open(HELD_BYTES).promises_a_stream:
             await sink.begin(None)
         await self.relay(sink)
@@ -109,8 +112,11 @@ class Response:
 class _ClientSink:
     """Sends the headers with the first bytes, when it is known whether those are all."""
 
-    def __init__(self, client: Client, response: Response, sent: Headers) -> None:
+    def __init__(
+        self, client: Client, response: Response, sent: Headers, resumption: Resumption | None
+    ) -> None:
         self.has_begun = False
+        self._resumption = resumption
         self._client = client
         self._response = response
         self._headers = sent
@@ -125,6 +131,8 @@ class _ClientSink:
         await self._client.begin(self._response.status, sent)
 
     async def write(self, data: bytes, *, is_last: bool) -> None:
+        if self._resumption and (source := self._response.source) and source.kind == "sse":
+            data = self._resumption.unseen(data)
         if not self.has_begun:
             await self.begin(len(data) if is_last else None)
         await self._client.write(data, is_last=is_last)

@@ -90,7 +90,12 @@ def message(form: Form) -> Object:
 
 
 def _reply(form: Form, choice: dict[str, Shape]) -> Object:
+    prompt_copies = {
+        "prompt_token_ids": Tokens("[]", "whole"),
+        "prompt_logprobs": Tokens("null", "whole"),
+    }
     choice |= {
+        **prompt_copies,
         "index": ANY,
         "text": Text("text", form),
         "finish_reason": FINISH,
@@ -112,6 +117,11 @@ def _reply(form: Form, choice: dict[str, Shape]) -> Object:
             "error": ERROR,
             # llama.cpp repeats the text here, with its token ids.
             "__verbose": Tokens("null", form),
+            # Its own API is served at `/completions` too.
+            "content": Text("content", form),
+            "stop": FINISH,
+            **named(Tokens("[]", form), "tokens completion_probabilities"),
+            **prompt_copies,
             **named(OPAQUE, "id system_fingerprint obfuscation p"),
             **named(WORD, "object created service_tier timings prompt_filter_results"),
         }

@@ -3,10 +3,10 @@
 from ibexd.core.dialects.dialect import Dialect, Json, describe
 from ibexd.core.dialects.roles import (
     ERROR,
-    FINISH,
     MODEL,
     TERMINAL,
     TOOL_NAME,
+    Mark,
     Offset,
     Quote,
     Signature,
@@ -21,22 +21,26 @@ from ibexd.errors import RequestFailed
 
 def _partial_argument(*, closes: bool) -> Object:
     fields = {
-        "stringValue": Text("argument", tool=True, closes=closes),
-        "numberValue": arguments("whole", "argument"),
+        "stringValue": Text("argument", tool=True, closes=closes, is_named_by_scope=True),
         **named(ANY, "jsonPath willContinue"),
     }
-    return Object(fields, scope=("jsonPath",))
+    return Object(fields, scope=("jsonPath",), then=Mark("closes") if closes else None)
 
 
 _CONTINUED, _LAST = _partial_argument(closes=False), _partial_argument(closes=True)
+_NUMBER = arguments("whole", "argument")  # with its object, so that an edit leaves valid JSON
+
+
+def _argument(part: Json) -> Shape:
+    return _NUMBER if "numberValue" in part else _CONTINUED if part.get("willContinue") else _LAST
+
+
 _CALL = Object(
     {
         "id": OPAQUE,
         "name": TOOL_NAME,
         "args": arguments("whole"),
-        "partialArgs": Each(
-            Depends(lambda part: _CONTINUED if part.get("willContinue") else _LAST)
-        ),
+        "partialArgs": Each(Depends(_argument)),
     }
 )
 _PART: dict[str, Shape] = {
@@ -85,7 +89,7 @@ _CANDIDATE = Object(
                 "parts": Each(Depends(_part)),
             }
         ),
-        "finishReason": FINISH,
+        "finishReason": Mark("finishes", unset="FINISH_REASON_UNSPECIFIED"),
         "safetyRatings": WORD,
         "logprobsResult": Tokens("{}"),
         "citationMetadata": Object(named(_CITATIONS, "citations citationSources")),

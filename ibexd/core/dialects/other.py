@@ -6,13 +6,21 @@ from ibexd.core.dialects import chat, responses
 from ibexd.core.dialects.anthropic import ANTHROPIC
 from ibexd.core.dialects.dialect import Dialect
 from ibexd.core.dialects.gemini import GEMINI
-from ibexd.core.dialects.roles import ERROR, MODEL, Note, usage
-from ibexd.core.dialects.shape import OPAQUE, WORD, Reading, Scope, Shape, named
+from ibexd.core.dialects.roles import ERROR, MODEL, Mark, Note, Tokens, usage
+from ibexd.core.dialects.shape import OPAQUE, WORD, Field, Reading, Scope, Shape, named
 from ibexd.core.wire.jsontext import Path
 
 _CHAT_MESSAGE = chat.message("whole")
 _ITEM = responses.item("whole")
+_NEXT_REPLY = Mark("separates")
 _ITEM_TYPES = ("message", "reasoning", "compaction", "program", "mcp_approval_request")
+
+
+def _holds_blocks(message: dict[str, Any]) -> bool:
+    """Anthropic's, and not the parts of a Responses message."""
+    content = message.get("content")
+    first = content[0] if isinstance(content, list) and content else None
+    return isinstance(first, dict) and first.get("type") not in ("input_text", "output_text")
 
 
 def _recognise(value: dict[str, Any]) -> Shape | None:
@@ -23,7 +31,7 @@ def _recognise(value: dict[str, Any]) -> Shape | None:
         return GEMINI.document
     if value.get("object") in ("response", "response.compaction"):
         return responses.RESPONSES.document
-    if kind == "message" and "status" not in value and "content" in value:
+    if kind == "message" and "status" not in value and _holds_blocks(value):
         return ANTHROPIC.document
     if kind == "tool_use" or (isinstance(kind, str) and kind.endswith(".tool_use")):
         return _ITEM  # it names its tool and its `input` as an item does
@@ -42,7 +50,9 @@ class _Stored(Shape):
             out.values.append((path, value))
         elif type(value) is dict and (known := _recognise(value)):
             place = tuple(out.position(path[: n + 1]) for n in range(len(path)))
-            known.read(value, path, (place,) if place else (), out)
+            if not (out.frame.seams and out.frame.seams.resumes(path)):
+                out.fields.append(Field(_NEXT_REPLY, path, (), None))
+            known.read(value, path, (place,), out)
         elif type(value) is dict:
             positions = _AT_TOP if not path else _IN_DATA if path[0] in _LISTS else {}
             for key, item in value.items():
@@ -67,6 +77,7 @@ _AT_TOP: dict[str, Shape] = {
     "error": ERROR,
     "object": WORD,
     "usage": usage("prompt_tokens", "completion_tokens"),
+    **named(Tokens("[]", "whole"), "logprobs completion_probabilities"),
     "results_url": Note("link"),
     **named(OPAQUE, "id first_id last_id next_page nextPageToken"),
 }

@@ -133,7 +133,9 @@ _EVENTS = by_type(
         **_lane("custom_tool_call_input", "", "input", "input", tool=True),
         **_lane("code_interpreter_call_code", "", "code", "code", tool=True),
         **_lane("shell_call_command", "command_index", "command", "command", tool=True),
-        **_lane("audio.transcript", "", "transcript", "transcript"),
+        **_lane("apply_patch_call_operation_diff", "", "diff", "diff", tool=True),
+        "response.audio.transcript.delta": _event(delta=Text("transcript", unscoped=True)),
+        "response.audio.transcript.done": _event(then=Mark("interrupts")),
         **_parts("content_part", "content_index"),
         **_parts("reasoning_summary_part", "summary_index"),
         "response.output_item.added": _event(item=item("delta")),
@@ -172,6 +174,9 @@ _PART_LISTS = {"content": "content_part", "summary": "reasoning_summary_part"}
 
 
 def _replay(reply: Json, request: Json) -> Iterator[Json]:
+    if reply.get("status") in ("queued", "in_progress", "cancelled"):
+        raise ValueError("no terminal event says this")
+
     def events() -> Iterator[tuple[str, Json]]:
         started: Json = reply | {"status": "in_progress", "output": [], "usage": None}
         yield "created", {"response": started}

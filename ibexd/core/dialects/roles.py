@@ -40,6 +40,7 @@ class Text(Role):
     spells: "Tokens | None" = None  # the token copy that this text was read from
     is_logged: bool = True
     is_cited: bool = False  # later fields point into it by UTF-8 bytes
+    is_named_by_scope: bool = False  # the scope ends in the JSON path that it stands under
 
     def read(self, value: Any, path: Path, scope: Scope, out: Reading) -> None:
         if type(value) is str:
@@ -162,12 +163,15 @@ class Count(Role):
 class Mark(Role):
     """A field whose presence says how the reply is going. `inside` is the shape of its value."""
 
-    what: Literal["begins", "finishes", "closes", "interrupts", "terminal", "keep-alive"]
+    what: Literal[
+        "begins", "finishes", "closes", "interrupts", "separates", "terminal", "keep-alive"
+    ]
     inside: Shape = WORD
+    unset: str = ""  # a value that says as little as none
     takes_scalars = True
 
     def read(self, value: Any, path: Path, scope: Scope, out: Reading) -> None:
-        if value:
+        if value and value != self.unset:
             out.fields.append(Field(self, path, scope, None))
         self.inside.read(value, path, scope, out)
 
@@ -184,4 +188,4 @@ def usage(input_key: str, output_key: str, **more: Shape) -> Object:
 
 
 ERROR_TEXT = Text("error", "whole", is_turn=False)
-ERROR = Mark("terminal", Object({"message": ERROR_TEXT, **named(WORD, "type code status param")}))
+ERROR = Mark("terminal", Object({"message": ERROR_TEXT, **named(WORD, "type status")}))

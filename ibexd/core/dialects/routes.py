@@ -1,4 +1,4 @@
-"""Which dialect a request speaks, by the end of its path."""
+"""Which dialect a request speaks, by the end of its path, and which an event does."""
 
 import re
 from dataclasses import replace
@@ -44,3 +44,19 @@ def dialect_for(method: str, path: str, *, speaks_anthropic: bool = False) -> Di
         if pattern.fullmatch(line):
             return dialect
     return _ANTHROPIC_OTHER if speaks_anthropic else OTHER
+
+
+def api_of(event: object) -> str | None:
+    """The name of the API whose text this event carries, where its form tells."""
+    match event:
+        case {"choices": [_, *_]}:
+            return CHAT.name
+        case {"candidates": [_, *_]} | {"response": {"candidates": [_, *_]}}:
+            return GEMINI.name
+        case {"type": "content_block_delta"}:
+            return ANTHROPIC.name
+        case {"type": str(kind), "delta": _} if kind.startswith("response."):
+            return RESPONSES.name
+        case {"done": False, "message": _} | {"done": False, "response": _}:
+            return OLLAMA.name
+    return None

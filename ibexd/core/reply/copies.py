@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from ibexd.core.dialects.roles import Offset, Quote, Tokens
@@ -10,7 +12,7 @@ from ibexd.core.reply.events import VALUE
 from ibexd.core.reply.spelling import TOKEN_KEYS
 from ibexd.core.reply.tracks import Piece, Track
 from ibexd.core.text.edits import Edit, Edits
-from ibexd.core.wire.frame import Patch
+from ibexd.core.wire.frame import Patch, Seams
 from ibexd.core.wire.jsontext import locate, skip_gap
 from ibexd.errors import Overflow
 
@@ -61,7 +63,10 @@ class Copies:
                 )
                 track.byte_edits.merge(edit._replace(start=edit.start - bool(joined)))
             track.bytes_sent += _size(piece.field.value)
-        if not edits or track.role is VALUE:
+        if not edits:
+            return
+        if track.role is VALUE:
+            track.lane.edits.forget(piece.end)  # nothing points into it
             return
         if any(track.key[:length] in self._committed for length in range(len(track.key))):
             raise Overflow(
@@ -88,17 +93,13 @@ class Copies:
     def tokens(self, field: Field, pieces: list[Piece], edited: list[Piece], patch: Patch) -> None:
         role: Tokens = field.role
         scope, seams = field.scope, patch.frame.seams
-
-        def in_scope(track: Track) -> bool:
-            return track.key[: len(scope)] == scope and track.role is not VALUE
-
-        own = [p for p in pieces if p.end > p.start and in_scope(p.track)]
+        own = [p for p in pieces if p.end > p.start and p.track.is_within(scope)]
         spells_this_event = role.form == "delta" and not seams and any(
             not piece.track.role.spells for piece in own
         )  # fmt: skip
-        if any(in_scope(piece.track) for piece in edited) or (
-            not spells_this_event and any(map(in_scope, self._edited.values()))
-        ):
+        touched = [piece.track for piece in edited]
+        touched += () if spells_this_event else self._edited.values()
+        if any(track.is_within(scope) for track in touched) or _has_a_cut_string(field, seams):
             _drop(field, patch)
         elif seams and not any(piece.field.where == field.where for piece in own):
             self._commit(scope)  # ids, which no scan can read
@@ -156,6 +157,17 @@ class Copies:
         if len(self._committed) > _REMEMBERED:
             self._committed.clear()  # those scopes ended many fragments ago
         self._committed.add(scope)
+
+
+def _has_a_cut_string(copy: Field, seams: Seams | None) -> bool:
+    """Its halves are scanned apart, so nothing vouches for it."""
+    where: Any = copy.where
+    for path in (seams.resumed, seams.suspended) if seams else ():
+        if path and path[: len(where)] == where:
+            inner: Any = reduce(getitem, path[len(where) :], copy.value)
+            if isinstance(inner, str):
+                return True
+    return False
 
 
 def _drop(field: Field, patch: Patch) -> None:

@@ -22,6 +22,7 @@ from ibexd.core.reply.events import Event
 from ibexd.core.reply.ledger import Ledger
 from ibexd.core.reply.tracks import MAX_OPEN_LANES, Piece, Tracks
 from ibexd.core.reply.transcript import Transcript
+from ibexd.core.reply.unspoken import Awaited, Unspoken
 from ibexd.core.text.edits import apply
 from ibexd.core.text.escapes import escape
 from ibexd.core.text.lane import Inspection
@@ -31,6 +32,7 @@ from ibexd.errors import Incomplete, Overflow
 OVERTAKE_SECONDS = 5.0  # well under the idle timeouts of clients and load balancers
 _BYTES_PER_HELD_EVENT = 512  # what holding even the smallest costs
 
+_AMONG_TEXTS = ("interrupts", "separates")  # marks that act where they stand, not after the event
 _TOOL_NAME = Text("name", "whole", tool=True, is_turn=False, is_logged=False)
 
 Renames = Mapping[str, Callable[[str], str]]
@@ -53,6 +55,13 @@ class _Held(Struct):
     dependents: list[Field]  # what may have to change with the text
     arrived: float
     is_keep_alive: bool
+    awaited: Awaited | None
+
+    def is_settled(self) -> bool:
+        for piece in self.pieces:
+            if piece.end > piece.track.lane.settled:
+                return False
+        return self.awaited is None or self.awaited.is_settled
 
 
 class Guard:
@@ -76,6 +85,7 @@ class Guard:
         self._renames = renames or {}
         self._tracks = Tracks(dialect, inspection)
         self._copies = Copies()
+        self._unspoken = Unspoken()
         self._queue: deque[_Held] = deque()
         self._held_bytes = 0
         self._held_keep_alives = 0
@@ -112,7 +122,7 @@ class Guard:
         if not (self._is_over or (self._finished and all(self._finished.values()))):
             raise Incomplete("the upstream's reply ended before it was finished")
         try:
-            self._tracks.end(())
+            self._end(())
         finally:
             self.release(now)
 
@@ -135,7 +145,7 @@ class Guard:
             elif kind is Note:
                 self._note(found, texts, dependents)
             elif kind is Mark:
-                (texts if found.role.what == "interrupts" else marks).append(found)
+                (texts if found.role.what in _AMONG_TEXTS else marks).append(found)
             elif kind is Count:
                 self.tally.tokens[found.role.what] = found.value
             else:
@@ -144,10 +154,16 @@ class Guard:
             where: Any = found.where
             if found.value is not None:
                 pieces.append(tracks.add(found, frame.seams))
+            elif found.role.what == "separates":
+                tracks.close(())
             elif not (frame.seams and frame.seams.suspends(where)):
                 tracks.interrupt()  # only a whole block is known not to be text
 
-        is_keep_alive = frame.is_keep_alive
+        is_keep_alive, awaited = frame.is_keep_alive, None
+        if self._unspoken:
+            self._unspoken.hear(pieces)
+        if dependents and not frame.seams:
+            awaited = self._unspoken.awaited_by(dependents, pieces)
         if frame.seams and frame.seams.suspended is not None:
             tracks.end_fragment(pieces, frame.seams)  # a finish reason may precede its text
         else:
@@ -158,7 +174,8 @@ class Guard:
             if frame.is_last:
                 self._is_over = True
                 tracks.end_document()
-        self._queue.append(_Held(frame, pieces, dependents, now, is_keep_alive))
+                self._unspoken.end(())
+        self._queue.append(_Held(frame, pieces, dependents, now, is_keep_alive, awaited))
         self._held_bytes += len(frame.raw) + _BYTES_PER_HELD_EVENT
         self._held_keep_alives += is_keep_alive
         frame.value = None  # a parsed event is several times its size
@@ -182,14 +199,18 @@ class Guard:
             case "begins":
                 self._set_finished(mark.scope, self._finished.get(mark.scope, False))
             case "finishes":
-                self._tracks.end(mark.scope)
+                self._end(mark.scope)
                 self._set_finished(mark.scope, True)
             case "closes":
                 self._tracks.close(mark.scope)
             case "terminal":
-                self._tracks.end(())
+                self._end(())
                 self._is_over = True
         return bool(mark.role.what == "keep-alive")
+
+    def _end(self, scope: Scope) -> None:
+        self._tracks.end(scope)
+        self._unspoken.end(scope)
 
     def _set_finished(self, scope: Scope, finished: bool) -> None:
         if len(self._finished) < MAX_OPEN_LANES:
@@ -197,21 +218,17 @@ class Guard:
 
     def release(self, now: float) -> None:
         queue = self._queue
-        while queue:
-            held = queue[0]
-            for piece in held.pieces:
-                if piece.end > piece.track.lane.settled:
-                    if self._held_keep_alives and now - held.arrived >= OVERTAKE_SECONDS:
-                        self._overtake(now)
-                    return
-            self._send(held, now)
+        while queue and queue[0].is_settled():
+            self._send(queue[0], now)
             queue.popleft()
+        if self._held_keep_alives and now - queue[0].arrived >= OVERTAKE_SECONDS:
+            self._overtake(now)
 
     def _overtake(self, now: float) -> None:
         waiting = list(self._queue)
         self._queue.clear()
         for held in waiting:
-            if held.is_keep_alive and all(p.end <= p.track.lane.settled for p in held.pieces):
+            if held.is_keep_alive and held.is_settled():
                 self._send(held, now)
             else:
                 self._queue.append(held)
@@ -231,6 +248,8 @@ class Guard:
                 self._copies.passed(piece, edits)
             if tally.first_text_held_seconds is None and piece.end > piece.start:
                 tally.first_text_held_seconds = now - held.arrived
+        if held.awaited:
+            edited += [piece for piece in held.awaited.pieces or () if piece.edits]
         if patch and dependents:
             self._update(dependents, pieces, edited, patch)
         self._ready.append(patch.render() if patch else frame.raw)
@@ -239,6 +258,8 @@ class Guard:
             self._record(piece)
         if frame.is_last:
             self._copies.end_document()
+            if self._ledger:
+                self._ledger.start_afresh()
         self._held_bytes -= len(frame.raw) + _BYTES_PER_HELD_EVENT
         self._held_keep_alives -= held.is_keep_alive
         tally.events += 1
@@ -258,7 +279,7 @@ class Guard:
                 case Quote():
                     self._copies.quote(dependent, pieces, patch)
                 case Signature() if self._ledger and shown:
-                    shown = self._ledger.seal(dependent, pieces)
+                    shown = self._ledger.seal(dependent, pieces, are_edited=bool(edited))
                 case Note(what=what) if shown:
                     shown = self._renames[what](shown)
             if shown is not dependent.value and shown != dependent.value:
@@ -266,7 +287,7 @@ class Guard:
 
     def _record(self, piece: Piece) -> None:
         track, text = piece.track, piece.field.value
-        if piece.field.role.signed and self._ledger:
+        if self._ledger:
             self._ledger.add(piece)
         masks = track.lane.masks
         if self._transcript and track.is_logged:

@@ -12,6 +12,7 @@ import json
 import os
 import re
 import zlib
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -44,20 +45,20 @@ class Prose(NamedTuple):
 class Undo(NamedTuple):
     layer: int  # edits on top of edits are undone first
     prose: list[Prose]
-    calls: dict[str, str]  # a tool call's original arguments, by the digest of what was sent
+    wholes: list[tuple[str, str]]  # arguments and values: the digest of what was sent, and original
 
 
 def checksum(text: str, before: int = 0) -> int:
     return zlib.crc32(text.encode(errors="surrogatepass"), before)
 
 
-def arguments_digest(source: str) -> str:
+def digest(text: str, *, is_json: bool) -> str:
     """The same for any spelling of the same JSON, since clients parse arguments and write them."""
-    try:
-        source = json.dumps(json.loads(source, parse_int=float), sort_keys=True)
-    except (ValueError, RecursionError):
-        source = json.dumps(source)
-    return hashlib.sha256(source.encode()).hexdigest()[:32]
+    value: object = ["text", text]
+    if is_json:
+        with suppress(ValueError, RecursionError):
+            value = ["json", json.loads(text, parse_int=float)]
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
 class Sealer:

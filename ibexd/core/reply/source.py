@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from ibexd.core.dialects.dialect import Dialect
+from ibexd.core.dialects.routes import api_of
 from ibexd.core.dialects.shape import Field
 from ibexd.core.limits import MIB, Limits
 from ibexd.core.reply.events import PLAIN, Event, EventReader, Sift
@@ -147,8 +148,21 @@ class Source:
             self._unframed += len(piece)
             for frame in framer.feed(piece):
                 self._unframed -= len(frame.raw)
-                events.append(self._read(frame))
-                stencils.learn(events[-1])
+                event = self._read(frame)
+                if not event.runes:
+                    self._check_api(frame)
+                events.append(event)
+                stencils.learn(event)
+
+    def _check_api(self, frame: Frame) -> None:
+        """Another API's deltas would pass one by one, as whole values."""
+        api = api_of(frame.value)
+        if api not in (None, self._dialect.name):
+            raise Unreadable(
+                f"the upstream sent a {api} stream on a route of the {self._dialect.name} API, so"
+                " it cannot be scanned; to let it through, add its path to guard.unscanned_paths",
+                code="unknown_stream",
+            )
 
     def _recognise(self, data: bytes, is_last: bool) -> Framer | None:
         self._sample += data
@@ -165,7 +179,7 @@ class Source:
             return MediaFramer()
         if self.kind == "text":
             self._read = _plain
-            return TextFramer(self._charset)
+            return TextFramer(self._charset, self._head.status)
         if self.kind == "json":
             self._read = EventReader(self._dialect.document, self._sift).read
             # A body that has ended is one frame, so that any edit can reach any of it.
@@ -189,7 +203,7 @@ class Source:
                 return "media"
         if self._dialect.event is None:
             return "sse" if _SSE_OF_JSON.match(lead) and head.method == "POST" else None
-        if lead.startswith(_SSE_FIELDS):
+        if _SSE_OF_JSON.match(lead) if head.status >= 300 else lead.startswith(_SSE_FIELDS):
             return "sse"
         if head.status >= 300 or not lead:
             return None

@@ -12,6 +12,7 @@ from ibexd.core.dialects.dialect import Dialect
 from ibexd.core.dialects.roles import Text
 from ibexd.core.dialects.shape import Field, Scope
 from ibexd.core.reply.events import VALUE, Source, context_of
+from ibexd.core.text.arguments import key_context
 from ibexd.core.text.edits import Edit, Edits
 from ibexd.core.text.lane import Inspection, Lane
 from ibexd.core.wire.frame import Seams
@@ -71,6 +72,9 @@ class Track:
         self.byte_edits = Edits()
         self.forgot_edits = False
 
+    def is_within(self, scope: Scope) -> bool:
+        return self.key[: len(scope)] == scope and self.role is not VALUE
+
     def read(self) -> None:
         if self.unread:
             text, self.unread = "".join(self.unread), []
@@ -112,6 +116,12 @@ class _Shadow(Inspection):
 
     def action_for(self, match: Match, *, in_tool_call: bool) -> Action:
         return "flag" if super().action_for(match, in_tool_call=False) == "flag" else "redact"
+
+
+def _context(field: Field) -> str:
+    if field.role.is_named_by_scope:
+        return key_context(str(field.scope[-1]).rpartition(".")[2])
+    return context_of(field.where) if field.role is VALUE else ""
 
 
 class Tracks:
@@ -267,7 +277,7 @@ class Tracks:
             lane = (_Shadow(self._inspection) if role.spells else self._inspection).lane(
                 label,
                 identity=identity,
-                context=context_of(field.where) if role is VALUE else "",
+                context=_context(field),
                 tool=(lambda: self._tool_name(field.scope)) if role.tool else None,
                 is_json=role.json,
             )

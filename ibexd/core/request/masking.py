@@ -53,14 +53,18 @@ class Finder:
     def _matches(self, text: RequestText) -> Edits:
         role, value = text.field.role, text.field.value
         masks = self.survey.scanned(value, "request", context=_context(text), is_json=role.json)
-        if text.is_the_providers:
-            acts = self.survey.policy.action_for
-            masks[:] = [
-                m for m in masks if acts(Match(*m[:2], m.rule), in_tool_call=role.tool) != "flag"
-            ]
         for mask in masks:
-            self.rules.setdefault(value_of(text, mask), mask.rule)
+            if not self.is_the_models(text, mask):
+                self.rules.setdefault(value_of(text, mask), mask.rule)
         return masks
+
+    def is_the_models(self, text: RequestText, mask: Edit) -> bool:
+        """A flagged match that the provider wrote and signed. Only the log hides it."""
+        match, in_call = Match(mask.start, mask.end, mask.rule), text.field.role.tool
+        return (
+            text.is_the_providers
+            and self.survey.policy.action_for(match, in_tool_call=in_call) == "flag"
+        )
 
 
 def _context(text: RequestText) -> str:
@@ -124,7 +128,7 @@ class Masks:
         for text, masks in found.items():
             masks[:] = [self._mask(text, mask) for mask in masks]
             for mask in masks:
-                if mask.end > text.signed_to:
+                if mask.end > text.signed_to and not self.finder.is_the_models(text, mask):
                     text.edits.append(mask._replace(start=max(mask.start, text.signed_to)))
         for text in texts:
             if "[MASKED:" in text.field.value:

@@ -18,7 +18,7 @@ from ibexd.core.text.edits import Edit, Edits, apply
 from ibexd.core.text.policy import Policy
 from ibexd.core.wire.compression import BadEncoding, Decompressor
 from ibexd.core.wire.frame import Frame, Patch
-from ibexd.core.wire.jsontext import InvalidJson, parse_whole
+from ibexd.core.wire.jsontext import InvalidJson, Path, parse_whole
 from ibexd.errors import Refused
 
 _MODEL_IN_PATH = re.compile(r"(?<=/models/)[^/:]+|(?<=/deployments/)[^/]+")
@@ -41,6 +41,7 @@ class Outgoing:
     model: str = ""
     upstream_model: str = ""
     wants_stream: bool = False
+    starting_after: int | None = None
     broken_seals: int = 0
     is_rewritten: bool = False
     options: dict[str, Any] = field(default_factory=dict)
@@ -82,15 +83,32 @@ class Outgoing:
         if self.upstream_model != self.model:
             mapped = quote(self.upstream_model, safe="@/")
             self.path = _MODEL_IN_PATH.sub(lambda _: mapped, self.path, count=1)
-        fallbacks = self.fields.get("fallbacks")
-        places: list[Any] = [(("model",), self.fields.get("model"))]
-        for index, entry in enumerate(fallbacks if isinstance(fallbacks, list) else ()):
-            nested = isinstance(entry, dict)
-            path = ("fallbacks", index, "model") if nested else ("fallbacks", index)
-            places.append((path, entry.get("model") if nested else entry))
-        for path, name in places:
-            if self._patch and isinstance(name, str) and name in names:
-                self._patch.replace(path, json.dumps(names[name]))
+        for path, name in self._named_models():
+            # Each of Gemini's embedding requests repeats the path's model, with this prefix.
+            prefix = "models/" if path[0] == "requests" else ""
+            if self._patch and (mapped_name := names.get(name.removeprefix(prefix))):
+                self._patch.replace(path, json.dumps(prefix + mapped_name))
+
+    def _named_models(self) -> list[tuple[Path, str]]:
+        places: list[tuple[Path, Any]] = [(("model",), self.fields.get("model"))]
+        for key in ("fallbacks", "requests"):
+            entries = self.fields.get(key)
+            for index, entry in enumerate(entries if isinstance(entries, list) else ()):
+                if isinstance(entry, dict):
+                    places.append(((key, index, "model"), entry.get("model")))
+                elif key == "fallbacks":
+                    places.append(((key, index), entry))
+        return [(path, name) for path, name in places if isinstance(name, str)]
+
+    def ask_from_the_start(self) -> None:
+        """A stream that is taken up again could begin inside a match."""
+        for pair in list(self.query) if self.dialect.name == "responses" else ():
+            name, _, value = unquote(pair).partition("=")
+            if name == "starting_after":
+                if not re.fullmatch("-?[0-9]{1,18}", value):
+                    raise Refused("starting_after must be a whole number")
+                self.starting_after = int(value)
+                self.query.remove(pair)
 
     def ask_for_whole_reply(self) -> None:
         patch, fields = self._patch, self.fields

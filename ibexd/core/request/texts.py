@@ -22,7 +22,7 @@ _ANYWHERE: dict[str, Shape] = {
     **named(Signature(), "signature thoughtSignature thought_signature"),
     **named(arguments("whole"), "arguments args"),
     # The user's own data, in which no key has a meaning to the provider.
-    **named(ANY, "metadata variables response json"),
+    **named(ANY, "metadata variables response json default const examples"),
 }
 _MEDIA_HOLDERS = ("inlineData", "inline_data", "input_audio", "reasoning_details")
 # The provider calls a remote MCP server with these, so it needs their real values.
@@ -30,13 +30,19 @@ _MCP_CREDENTIALS = ("authorization", "authorization_token", "headers")
 _PROSE = {
     kind: Text(kind, "whole", signed=kind) for kind in ("text", "thinking", "details", "compaction")
 }
+_RESULT = Text("text", "whole")
+
+
+def _is_data_url(text: str) -> bool:
+    starts_so = text.startswith("data:") and ";base64," in text[:128]
+    return starts_so and " " not in text and "\n" not in text
 
 
 class _Request(Shape):
     def read(self, value: Any, path: Path, scope: Scope, out: Reading) -> None:
         if type(value) is str:
-            if not (value.startswith("data:") and ";base64," in value[:128]):
-                out.values.append((path, value))
+            if not _is_data_url(value):
+                out.fields.append(Field(VALUE, path, scope, value))
         elif type(value) is list:
             for index, item in enumerate(value):
                 if type(item) is not int:
@@ -65,6 +71,8 @@ class _Request(Shape):
         if type(item) is str and key in ("text", "content", "thinking"):
             if holder == "reasoning_details":
                 return _PROSE["details"]
+            if path.count("content") > 1 or str(kind).endswith("tool_result"):
+                return _RESULT  # no part of the prose that a seal counts
             if kind == "compaction":
                 return _PROSE["compaction"]
             return _PROSE["thinking" if key == "thinking" or parent.get("thought") else "text"]

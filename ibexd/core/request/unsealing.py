@@ -1,6 +1,7 @@
 """Gives the provider back the text that it signed, from the seals that the client returns."""
 
 from bisect import bisect_left, bisect_right
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from itertools import accumulate, groupby
 
@@ -12,8 +13,8 @@ from ibexd.core.reply.seal import (
     Prose,
     Sealer,
     Undo,
-    arguments_digest,
     checksum,
+    digest,
 )
 from ibexd.core.request.texts import MODELS_TURN, RequestText
 from ibexd.core.text.edits import Edit, splice
@@ -35,7 +36,7 @@ def _unseal_turn(turn: list[RequestText], sealer: Sealer) -> int:
     if not signatures:
         return 0
     undos = [undo for signature in signatures for undo in _strip(signature, sealer)]
-    texts = [text for text in turn if text.is_text and text.field.role.signed]
+    texts = [text for text in turn if text.is_text]
     draft = _Draft(texts)
     opened = sorted((undo for undo in undos if undo), key=lambda undo: -undo.layer)
     layers = (list(layer) for _, layer in groupby(opened, lambda undo: undo.layer))
@@ -76,11 +77,19 @@ class _Draft:
                 return False
         for text, found in changes.items():
             self._values[text] = splice(self._values[text], sorted(found, key=lambda c: c[:2]))
-        calls = {digest: source for undo in layer for digest, source in undo.calls.items()}
-        for text, value in self._values.items() if calls else ():
-            if text.field.role.tool and (original := calls.get(arguments_digest(value))):
-                self._values[text], self._tails[text] = original, 0
+        self._restore([whole for undo in layer for whole in undo.wholes])
         return True
+
+    def _restore(self, wholes: list[tuple[str, str]]) -> None:
+        """In order, since several can read alike once redacted."""
+        originals: defaultdict[str, deque[str]] = defaultdict(deque)
+        for sent, original in wholes:
+            originals[sent].append(original)
+        for text, value in self._values.items() if wholes else ():
+            role = text.field.role
+            is_whole = role.tool or not role.signed
+            if is_whole and (waiting := originals[digest(value, is_json=role.json)]):
+                self._values[text], self._tails[text] = waiting.popleft(), 0
 
     def _place(self, prose: Prose, changes: _Changes) -> bool:
         """Find the parts that add up to this prose, however the client split or joined them."""

@@ -4,18 +4,12 @@ import codecs
 from collections.abc import Iterator
 
 from ibexd.core.wire.frame import Frame
-from ibexd.errors import Unreadable
-
-
-def not_text() -> Unreadable:
-    return Unreadable(
-        "the upstream's reply is not JSON, text, audio, image or video, so it cannot be scanned;"
-        " to let it through, add its path to guard.unscanned_paths"
-    )
+from ibexd.errors import RequestFailed, Unreadable, UpstreamFailed
 
 
 class TextFramer:
-    def __init__(self, charset: str) -> None:
+    def __init__(self, charset: str, status: int) -> None:
+        self._status = status
         self._charset = charset
         self._decode = codecs.getincrementaldecoder(charset)().decode
 
@@ -29,10 +23,19 @@ class TextFramer:
         try:
             text = self._decode(chunk, is_last)
         except UnicodeDecodeError:
-            raise not_text() from None
+            raise self._not_text() from None
         if "\0" in text:  # binary, or UTF-16, in which no rule would match
-            raise not_text()
+            raise self._not_text()
         return Frame(text.encode(self._charset), text, is_last=is_last, charset=self._charset)
+
+    def _not_text(self) -> RequestFailed:
+        if self._status >= 400:  # clients decide by the status whether to try again
+            message = f"the upstream answered {self._status} with a page that cannot be scanned"
+            return UpstreamFailed(message, status=self._status, code=Unreadable.code)
+        return Unreadable(
+            "the upstream's reply is not JSON, text, audio, image or video, so it cannot be"
+            " scanned; to let it through, add its path to guard.unscanned_paths"
+        )
 
 
 class MediaFramer:

@@ -1,0 +1,64 @@
+"""Requests and replies of the less usual kinds."""
+
+import pytest
+
+from tests.support import apis
+from tests.support.apis import data, events_of
+from tests.support.credentials import example
+
+KEY = example("github-token")
+MASKING = "[guard]\nmask_requests = true\n"
+
+
+@pytest.mark.parametrize("size", [1000, 20_000, 900_000])
+def test_a_reply_under_a_mebibyte_has_a_content_length(start, upstream, size):
+    upstream.answers(apis.chat_reply("word " * (size // 5)))
+    gateway = start()
+    for _ in range(5):
+        response = gateway.post()
+        assert response.headers.get("content-length") == str(len(response.content))
+
+
+@pytest.mark.parametrize(
+    ("content_type", "body"),
+    [("text/html", "<html>Accès refusé</html>".encode("latin-1")), ("text/plain", b"retry: later")],
+)
+def test_an_error_page_keeps_its_status(start, upstream, content_type, body):
+    upstream.answers(body, content_type, status=503)
+    assert start().post().status_code == 503
+
+
+def test_text_that_only_starts_like_a_data_url_is_masked(start, upstream):
+    item = {"type": "function_call_output", "output": f"data:image/png;base64,AAAA\nTOKEN={KEY}"}
+    start(MASKING).post("/v1/responses", {"model": "m", "input": [item]})
+    assert KEY.encode() not in upstream.requests[-1].body
+
+
+def test_a_forced_background_response_is_not_replayed_as_completed(start, upstream):
+    upstream.answers(apis.responses_reply("") | {"status": "queued", "output": []})
+    request = {"model": "m", "stream": True, "background": True}
+    _, received, _ = start("force_nonstream = true").read("/v1/responses", request)
+    assert b"response.completed" not in received
+
+
+def test_a_model_is_mapped_where_geminis_embedding_request_repeats_it(start, upstream):
+    request = {"requests": [{"model": "models/house", "content": {"parts": [{"text": "hi"}]}}]}
+    start('[models]\nhouse = "real"').post("/v1beta/models/house:batchEmbedContents", request)
+    assert upstream.requests[-1].json["requests"][0]["model"] == "models/real"
+
+
+def test_a_default_in_a_tools_schema_is_masked(start, upstream):
+    schema = {"properties": {"auth": {"default": {"id": KEY}}}}
+    start(MASKING).post(body={"tools": [{"function": {"name": "f", "parameters": schema}}]})
+    assert KEY.encode() not in upstream.requests[-1].body
+
+
+def test_a_stream_taken_up_inside_a_match_goes_on_as_it_would_have(start, upstream):
+    pieces = ["Use ", *(KEY[n : n + 5] for n in range(0, len(KEY), 5)), " now"]
+    events = events_of(b"".join(apis.responses_stream(pieces)))
+    upstream.streams([data(e | {"sequence_number": n}, named=True) for n, e in enumerate(events)])
+    gateway, path = start(), "/v1/responses/r1?stream=true"
+    whole = events_of(gateway.http.get(path).content)
+    assert events_of(gateway.http.get(f"{path}&starting_after=7").content) == whole[8:]
+    assert upstream.requests[-1].target == path
+    assert gateway.http.get(f"{path}&starting_after=soon").status_code == 400
