@@ -70,12 +70,23 @@ def init(config_dir: Path) -> None:
         if existing := [*filter(os.path.lexists, files), *config_dir.glob("agents/*.toml")]:
             raise ConfigError(f"{existing[0]} exists already, so nothing was written")
         (config_dir / "agents").mkdir(parents=True, exist_ok=True)
-        for path, text in files.items():
-            path.write_text(text)
-            click.echo(f"wrote {path}")
+        _write_all_or_none(files)
     except OSError as error:
         raise ConfigError(
             f"cannot write {error.filename or config_dir}: {error.strerror}"
         ) from None
+    for path in files:
+        click.echo(f"wrote {path}")
     flag = f"--config {shlex.quote(str(config_dir))}"
     click.echo(f"\nEdit them, and then:\n  ibexd check {flag}\n  ibexd {flag}")
+
+
+def _write_all_or_none(files: dict[Path, str]) -> None:
+    """Half a start, such as a full disk leaves, would stand in the way of the next try."""
+    try:
+        for path, text in files.items():
+            path.write_text(text)
+    except OSError:
+        for path in files:
+            path.unlink(missing_ok=True)
+        raise

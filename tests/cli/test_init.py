@@ -1,4 +1,5 @@
 import re
+import subprocess
 
 import pytest
 from click.testing import CliRunner
@@ -7,6 +8,7 @@ from ibexd.cli.main import ibexd
 from ibexd.config.load import load_config
 from ibexd.config.server import DaemonSettings
 from ibexd.errors import ConfigError
+from tests.support.daemon import IBEXD
 
 
 def run(*arguments):
@@ -46,3 +48,12 @@ def test_a_folder_that_cannot_be_made(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(ConfigError, match=r"cannot write .*: Not a directory"):
         run("init", "--config", tmp_path / "file")
+
+
+def test_a_failed_write_leaves_the_way_clear_for_another_try(tmp_path):
+    command = [*IBEXD, "init", "--config", tmp_path]
+    # The limit would cut cached bytecode short too.
+    limited = ["prlimit", "--fsize=600", "env", "PYTHONDONTWRITEBYTECODE=1", *command]
+    failed = subprocess.run(limited, capture_output=True)
+    assert b"cannot write" in failed.stderr
+    assert subprocess.run(command, capture_output=True).returncode == 0
