@@ -125,10 +125,14 @@ def delta_us(redactor: Redactor, sample: str) -> float:
 
 def speed() -> Iterator[Sequence[object]]:
     redactor = Redactor()
-    for kind in (text.prose, text.code, text.cjk):
-        sample = kind(Random(0), 5 * MB)
+    samples = {
+        "prose": text.prose(Random(0), 5 * MB),
+        "code": text.library_source(),
+        "CJK": text.cjk(Random(0), 5 * MB),
+    }
+    for kind, sample in samples.items():
         first, *later = [len(sample.encode()) / MB / cpu_s(redactor.redact, sample) for _ in "1234"]
-        yield kind.__name__, delta_us(redactor, sample), first, statistics.median(later)
+        yield kind, delta_us(redactor, sample), first, statistics.median(later)
 
 
 def quarantine() -> Iterator[Sequence[object]]:

@@ -12,6 +12,8 @@ import json
 import pprint
 import re
 import string
+import sysconfig
+from pathlib import Path
 from pydoc_data.topics import topics
 from random import Random
 
@@ -53,6 +55,13 @@ def code(rng: Random, runes: int) -> str:
     start = rng.randrange(len(lines))
     source = "".join(lines[start:] + lines[:start])
     return (source * (runes // len(source) + 1))[:runes]
+
+
+def library_source() -> str:
+    """Megabytes of code with no repeats: the standard library's modules, less their addresses."""
+    paths = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+    lines = (line for path in paths for line in path.read_text().splitlines(keepends=True))
+    return "".join(line for line in lines if "@" not in line)
 
 
 def cjk(rng: Random, runes: int) -> str:

@@ -48,7 +48,8 @@ LAST_DEFLATE_BLOCK = b"\x03\x00"
 def trials() -> Iterator[Trial]:
     measures = {
         "1 GB stream": long_stream,
-        "100 MB gzip, one string": partial(large_body, one_string),
+        "100 MB gzip, one string of prose": partial(large_body, one_string),
+        "100 MB gzip, one string of code": partial(large_body, partial(one_string, is_code=True)),
         "100 MB gzip, 1 kB strings": partial(large_body, many_strings),
         "100 MB gzip, embeddings as numbers": partial(large_body, partial(embeddings, list)),
         "100 MB gzip, embeddings as base64": partial(large_body, partial(embeddings, packed)),
@@ -93,9 +94,9 @@ def gzipped(path: str, request: dict, parts: list[bytes]) -> Exchange:
     return Exchange(path, encode(request), writes, checksum=crc, keep_body=False)
 
 
-def one_string(rng: Random) -> Exchange:
+def one_string(rng: Random, is_code: bool = False) -> Exchange:
     opening, closing = wire.chat_body(rng, "TEXT").split(b"TEXT")
-    block = encode(text.prose(rng, MB) + "\n")[1:-1]
+    block = encode(text.library_source() if is_code else text.prose(rng, MB) + "\n")[1:-1]
     request = wire.chat_request(PROMPT, stream=False)
     return gzipped(wire.CHAT.path, request, repeated(opening, block, closing, BODY_BYTES))
 

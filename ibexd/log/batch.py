@@ -92,7 +92,11 @@ class Batch:
             f"CREATE VIRTUAL TABLE IF NOT EXISTS {table} USING fts5"
             "(text, content='', columnsize=0, tokenize='unicode61 remove_diacritics 2')"
         )
-        db.execute(f"INSERT INTO {table} (rowid, text) {select_rows(2)}", (as_json(documents),))
+        insert = f"INSERT INTO {table} (rowid, text)"
+        if len(documents) == 1:  # it may be large, and JSON would take three more copies of it
+            db.execute(f"{insert} VALUES (?, ?)", documents[0])
+        else:
+            db.execute(f"{insert} {select_rows(2)}", (as_json(documents),))
         db.execute(
             "UPDATE segments SET newest_text_key = max(?1, ifnull(newest_text_key, ?1))"
             " WHERE segment = ?2",

@@ -20,7 +20,8 @@ from ibexd.errors import Overflow, RequestFailed
 from ibexd.proxy.channel import RuneChannel
 from ibexd.proxy.silence import Silence
 
-_RUNES_IN_PLACE = 1 << 15  # more text is scanned in a thread, so that other streams keep flowing
+_LARGE_RUNES = 1 << 15
+_QUICK_SECONDS = 0.02
 
 
 class Sink(Protocol):
@@ -48,6 +49,7 @@ class Relay:
         self._output = RuneChannel[_Output](max_buffer_runes)
         self._reading = trio.CancelScope()
         self._failure: RequestFailed | None = None
+        self._scans_quickly = False
 
     async def run(self, upstream: httpx.AsyncByteStream, silence: Silence, sink: Sink) -> None:
         """Raises if the reply did not end honestly. Undecided text is then never written."""
@@ -95,8 +97,8 @@ class Relay:
                         end = batch
                     else:
                         arrived += (runes := sum([event.runes for event in batch]))
-                        if runes > _RUNES_IN_PLACE:
-                            await trio.to_thread.run_sync(guard.feed, batch, now)
+                        if runes > _LARGE_RUNES:
+                            await self._feed_large(batch)
                         else:
                             guard.feed(batch, now)
                 undecided = guard.undecided_runes
@@ -112,6 +114,15 @@ class Relay:
             self._events.give_back(settled)
             if (data := guard.take()) or end:
                 await self._output.send(_Output(data, settled, end), settled)
+
+    async def _feed_large(self, batch: list[Event]) -> None:
+        """Text that is dense with matches would stall other streams, so it gets a thread."""
+        now = trio.current_time()
+        if self._scans_quickly:
+            self._guard.feed(batch, now)
+        else:
+            await trio.to_thread.run_sync(self._guard.feed, batch, now)
+        self._scans_quickly = trio.current_time() - now < _QUICK_SECONDS
 
     async def _write(self, sink: Sink, request: trio.CancelScope) -> None:
         end = None

@@ -1,5 +1,7 @@
 """Random rules, texts and cuts over an alphabet small enough for them to collide often."""
 
+from itertools import pairwise
+
 from hypothesis import strategies as st
 
 from ibexd.core.detect.syntax import PatternError, parse
@@ -38,7 +40,7 @@ texts = st.text("aab1 é\n", max_size=40)
 
 def cut(sequence, points):
     edges = [0, *sorted(points), len(sequence)]
-    return [sequence[start:end] for start, end in zip(edges, edges[1:], strict=False)]
+    return [sequence[start:end] for start, end in pairwise(edges)]
 
 
 def cuts(sequence):

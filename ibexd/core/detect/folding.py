@@ -8,6 +8,9 @@ from ibexd.core.detect.stage import Scan, Verdict
 
 # Zero-width and direction marks, the soft hyphen and the invisible mathematical operators.
 INVISIBLE = r"\u00ad\u034f\u061c\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff"
+# A terminal's codes for colour, and for clearing the line, which `grep` puts around a hit.
+_COLOUR_START = r"\[(?:[0-9]{0,3};){0,11}[0-9]{0,3}"
+COLOUR = rf"\x1b{_COLOUR_START}[mK]"
 SURROGATE_PAIR = r"[\ud800-\udbff][\udc00-\udfff]"
 
 # Full-width ASCII, and the typographer's spaces and hyphens that models put inside numbers.
@@ -20,9 +23,11 @@ _PLAIN = "".join(map(chr, _PLAIN_FORMS))
 # These open with one bare class, which `re` searches for several times faster than a repeat.
 _HAS_PLAIN_FORM = re.compile(f"[{_PLAIN}][{_PLAIN}]*")
 _RESIZED = re.compile(
-    rf"[{INVISIBLE}\ud800-\udbff]"
-    rf"(?:(?<=[{INVISIBLE}])[{INVISIBLE}]*|(?<=[\ud800-\udbff])[\udc00-\udfff])"
+    rf"[{INVISIBLE}\ud800-\udbff\x1b]"
+    rf"(?:(?<=[{INVISIBLE}])[{INVISIBLE}]*|(?<=[\ud800-\udbff])[\udc00-\udfff]"
+    rf"|(?<=\x1b){_COLOUR_START}[mK])"
 )
+_CUT_COLOUR = re.compile(rf"\x1b(?:{_COLOUR_START})?")
 _FOLDABLE = re.compile(rf"[{INVISIBLE}{_PLAIN}\ud800-\udbff]")
 
 _ASCII = bytes(range(128))
@@ -65,10 +70,13 @@ class Folding:
 
     def incomplete(self, text: str) -> int:
         """How many runes at the end cannot be folded until more arrive."""
+        escape = text.rfind("\x1b")
+        if escape >= 0 and _CUT_COLOUR.fullmatch(text, escape):
+            return len(text) - escape
         return "\ud800" <= text[-1:] <= "\udbff"
 
     def fold(self, delta: str) -> str:
-        if self.ascii_is_folded:
+        if self.ascii_is_folded and "\x1b" not in delta:
             is_plain = delta.isascii()
             if not is_plain and len(delta) > _SLICE_RUNES:
                 starts = range(0, len(delta), _SLICE_RUNES)
@@ -129,7 +137,7 @@ class Folding:
 
 def fold(text: str) -> str:
     """A whole text as `Folding` leaves it."""
-    return text if text.isascii() else Folding().fold(text + " ")[:-1]
+    return text if text.isascii() and "\x1b" not in text else Folding().fold(text + " ")[:-1]
 
 
 class Folded:

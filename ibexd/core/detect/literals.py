@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from ahocorasick_rs import AhoCorasick
 
-from ibexd.core.detect.folding import INVISIBLE, SURROGATE_PAIR, Folded, Folding
+from ibexd.core.detect.folding import COLOUR, INVISIBLE, SURROGATE_PAIR, Folded, Folding
 from ibexd.core.detect.stage import Match, Scan, Verdict
 
 QUARANTINE = "quarantine"
@@ -17,6 +17,7 @@ _EXPANDING = (
     r"\u00df\u0130\u0149\u01f0\u0390\u03b0\u0587\u1e96-\u1e9e\u1f50-\u1f56\u1f80-\u1ffc"
     r"\ufb00-\ufb17"
 )
+_GAP = rf"(?:[\s{INVISIBLE}]|{COLOUR})"
 
 
 def valid_unicode(text: str) -> str:
@@ -43,8 +44,8 @@ class _Caseless(Folding):
     """Also folds case, and any run of white space to one space."""
 
     ascii_is_folded = False
-    _inside = re.compile(rf"[\s{INVISIBLE}]{{2,}}|[{INVISIBLE}{_EXPANDING}]|{SURROGATE_PAIR}")
-    _after_space = re.compile(rf"\A[\s{INVISIBLE}]+|{_inside.pattern}")
+    _inside = re.compile(rf"{_GAP}{{2,}}+|[{INVISIBLE}{_EXPANDING}]|{SURROGATE_PAIR}|{COLOUR}")
+    _after_space = re.compile(rf"\A{_GAP}++|{_inside.pattern}")
     _space = re.compile(r"[^\S ]")
     resized = _inside
 
@@ -83,7 +84,7 @@ class Quarantine:
     def __init__(self, strings: Iterable[str]) -> None:
         folded = set()
         for string in strings:
-            if string.isascii():
+            if string.isascii() and string.isprintable():
                 folded.add(" ".join(string.lower().split()))
             else:  # editors and models differ in how they write accents
                 folded.add(_caseless(unicodedata.normalize("NFC", string)))

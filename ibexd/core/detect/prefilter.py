@@ -100,6 +100,8 @@ def sketch(tree: Node, *, unfinished: bool, coarse: bool) -> str:
 
     A `coarse` one leaves long repeats uncounted.
     """
+    if coarse and (keyword := _before_a_gap(tree)):
+        return _sketch(keyword, False, _COARSE_COPIES)
     return _sketch(tree, unfinished, _COARSE_COPIES if coarse else _MOST_COPIES)
 
 
@@ -122,7 +124,21 @@ def bulk_sketch(tree: Node, *, unfinished: bool) -> str:
     if family(tree) == "prefix" and isinstance(tree, Chain):
         # Without the boundary before them, RE2 merges the rules' prefixes into one tree.
         tree = Chain(tuple(dropwhile(lambda part: isinstance(part, Look), tree.parts)))
-    return _sketch(tree, unfinished, _COARSE_COPIES)
+    return sketch(tree, unfinished=unfinished, coarse=True)
+
+
+def _before_a_gap(tree: Node) -> Node | None:
+    """The keyword of a rule that allows any text between that and its value.
+
+    Uncounted, such a gap never ends, and the automaton needs a state for each set of keywords seen.
+    """
+    match tree:
+        case Chain((Look(Chain(lead), behind=True, negated=False), *_)):
+            for position, part in enumerate(lead):
+                is_gap = isinstance(part, Repeat) and readable(part) >= ASCII
+                if is_gap and shortest(keyword := Chain(lead[:position])):
+                    return keyword
+    return None
 
 
 def _sketch(tree: Node, unfinished: bool, copies: int) -> str:

@@ -21,6 +21,7 @@ from ibexd.core.detect.prefilter import (
 from ibexd.core.detect.syntax import Chain, Char, Choice, Look, Node, Repeat
 
 _LONG_LOOKBEHIND_RUNES = 8
+_FOLDED_BY_NAME = r"\\p\{(Cf|Format)|\x1b|\\(x1[bB]|u001[bB]|033)"
 ENDING_RUNES = 256  # an attempt that is still open began this near the end, for most rules
 
 Check = Callable[[str], int]
@@ -90,11 +91,15 @@ class Rule:
             r"\\U(\w{8})", lambda code: chr(int(code[1], 16)), syntax.source(self._tree)
         )
         spelled = regex.sub(r"[\x00-\x7f\ud800-\udfff]", "", spelled)
-        return fold(spelled) != spelled or bool(regex.search(r"\\p\{(Cf|Format)", self.pattern))
+        return fold(spelled) != spelled or bool(regex.search(_FOLDED_BY_NAME, self.pattern))
 
     @cached_property
     def head(self) -> Matcher:
         return Matcher(_cheapest_first(self._head))
+
+    @cached_property
+    def samples(self) -> regex.Pattern[str]:
+        return regex.compile(self.sample or "(*FAIL)")
 
     @cached_property
     def reads(self) -> frozenset[int]:
@@ -160,7 +165,8 @@ class RuleSet:
         groups: defaultdict[object, dict[int, str]] = defaultdict(dict)
         for index, rule in enumerate(self.rules):
             kind = family(rule.sketched)
-            group = groups[kind, kind == "keyword" and rule.pack == "secrets"]
+            # The secrets' keywords are sketched as little more than words, much as prefixes are.
+            group = groups["prefix" if kind == "keyword" and rule.pack == "secrets" else kind]
             group[index] = bulk_sketch(rule.sketched, unfinished=False)
             if syntax.longest(rule.sketched) + rule.lookbehind > ENDING_RUNES:
                 group[~index] = bulk_sketch(rule.sketched, unfinished=True)

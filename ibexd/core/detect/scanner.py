@@ -13,14 +13,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import regex
-
 from ibexd.core.detect.prefilter import probe
 from ibexd.core.detect.rules import ENDING_RUNES, Rule, RuleSet
 from ibexd.core.detect.stage import Match, Verdict
 from ibexd.errors import StageFailed
 
 _BLOCK_RUNES = 1 << 15  # so that one candidate costs a pass over a block, not over the whole text
+_BULK_RUNES = 100_000  # so long a piece is part of a file, whose last words can wait for the next
 _STRETCH_RUNES = 64  # up to this length, matching is cheaper than locating first
 _LONGEST_SAMPLE_RUNES = 64
 
@@ -79,7 +78,7 @@ class Scanner:
         if len(delta) > _BLOCK_RUNES:
             *blocks, last = _blocks(delta)
             earlier = [match for block in blocks for match in self.feed(block, True)[1]]
-            settled, matches = self.feed(last)
+            settled, matches = self.feed(last, len(delta) > _BULK_RUNES)
             return settled, [*earlier, *matches]
         progress = self._progress
         spent = progress.held - self._set.lookbehind - self._origin
@@ -189,7 +188,7 @@ class Scanner:
                 return position
             value = text[position:end] if short else ""
             if not (short and value.casefold() in self._allowed.values):
-                sample = bool(short and rule.sample and regex.fullmatch(rule.sample, value))
+                sample = bool(short and rule.sample and rule.samples.fullmatch(value))
                 matches.append(Match(origin + position, origin + end, rule.name, sample=sample))
             if unfinished:
                 growing[index] = origin + end

@@ -14,7 +14,7 @@ from ibexd.core.dialects.shape import Field
 from ibexd.core.limits import MIB, Limits
 from ibexd.core.reply.events import PLAIN, Event, EventReader, Sift
 from ibexd.core.reply.stencils import Stencils
-from ibexd.core.wire.compression import BadEncoding, Decompressor
+from ibexd.core.wire.compression import STEP_BYTES, BadEncoding, Decompressor
 from ibexd.core.wire.document import FRAGMENT_RUNES, DocumentFramer
 from ibexd.core.wire.frame import Frame, Framer
 from ibexd.core.wire.jsontext import InvalidJson, parse
@@ -110,24 +110,32 @@ class Source:
     def _batches(self, steps: Iterable[bytes], *, is_last: bool) -> Iterator[list[Event]]:
         events: list[Event] = []
         try:
-            for data in steps:
-                if is_last:
-                    self._decompressor.flush()
-                framer = self._framer
-                if framer is None:
-                    framer = self._framer = self._recognise(data, is_last)
-                    if framer is None:
-                        yield []
-                        continue
-                    data, self._sample = bytes(self._sample), bytearray()
-                self._frame(framer, data, events)
-                for frame in framer.flush() if is_last else ():
-                    events.append(self._read(frame))
+            if is_last:
+                self._decompressor.flush()
+            for data in steps if self._framer else self._once_recognised(steps, is_last):
+                if framer := self._framer:
+                    self._frame(framer, data, events)
+                    for frame in framer.flush() if is_last else ():
+                        events.append(self._read(frame))
                 yield events
                 events = []
         except (RequestFailed, BadEncoding, InvalidJson, UnicodeDecodeError) as error:
             yield events  # what came before the fault is as good as ever
             raise (error if isinstance(error, RequestFailed) else _unreadable(error)) from None
+
+    def _once_recognised(self, steps: Iterable[bytes], is_last: bool) -> Iterator[bytes]:
+        """Holds the steps back until it is known what they are."""
+        for data in steps:
+            if self._framer:
+                yield data
+                continue
+            self._framer = self._recognise(data, is_last)
+            if self._framer is None:
+                yield b""
+                continue
+            held, self._sample = bytes(self._sample), bytearray()
+            size = len(held) + 1 if is_last else STEP_BYTES
+            yield from (held[start : start + size] for start in range(0, len(held) or 1, size))
 
     def _frame(self, framer: Framer, data: bytes, events: list[Event]) -> None:
         stencils = self._stencils

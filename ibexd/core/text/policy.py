@@ -102,7 +102,7 @@ class Policy:
 
         `in_context` is the text with its context before it.
         """
-        folded = fold(text)
+        folded = fold(text) if in_context is None or self._custom.rules or self._keys.rules else ""
         return (
             self._built_in.suspects(folded if in_context is None else fold(in_context))
             or self._custom.suspects(folded)

@@ -12,7 +12,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-STEP_BYTES = 1 << 18
+STEP_BYTES = 1 << 17
 # Even a stream of near-identical events shrinks less than this. A run of one byte shrinks more.
 _HIGHEST_HONEST_RATIO = 400
 _MOST_LAYERS = 2

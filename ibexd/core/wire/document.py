@@ -10,6 +10,7 @@ import codecs
 import json
 import re
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from typing import Any
 
 from ibexd.core.text.escapes import Unescaping
@@ -25,7 +26,7 @@ from ibexd.core.wire.jsontext import (
 )
 from ibexd.core.wire.sse import event_too_large
 
-FRAGMENT_RUNES = 1 << 18  # a few milliseconds of work, so that other streams keep flowing
+FRAGMENT_RUNES = 1 << 17  # a few milliseconds of work, so that other streams keep flowing
 
 # The members that say what an object is. Each later fragment of it needs them too.
 _TELLING_KEYS = ("type", "object", "role", "index", "thought", "name")
@@ -55,9 +56,14 @@ class DocumentFramer:
         self._size += len(self._parts[-1])
         if self._size < self._next_try:
             return
-        rest = yield from self._whole_documents(more_follows=True)
-        if len(rest) - len(self._lead) >= self._fragment_runes // 2:
-            rest = yield from self._fragment(rest)
+        text = rest = self._lead + "".join(self._parts)
+        if self._lead:  # a document that was cut once most likely goes on
+            with suppress(InvalidJson):
+                rest = yield from self._fragment(text)
+        if rest is text:
+            rest = yield from self._whole_documents(text, more_follows=True)
+            if len(rest) - len(self._lead) >= self._fragment_runes // 2:
+                rest = yield from self._fragment(rest)
         self._parts = [rest[len(self._lead) :]]
         self._size = len(self._parts[0])
         if self._size > self._max_event_bytes:
@@ -65,13 +71,13 @@ class DocumentFramer:
         self._next_try = max(self._fragment_runes, 2 * self._size)
 
     def flush(self) -> Iterator[Frame]:
-        self._parts.append(self._decode(b"", True))
-        if (yield from self._whole_documents(more_follows=False)):
+        text = "".join((self._lead, *self._parts, self._decode(b"", True)))
+        if (yield from self._whole_documents(text, more_follows=False)):
             raise InvalidJson("invalid or unfinished JSON")
 
-    def _whole_documents(self, *, more_follows: bool) -> Generator[Frame, None, str]:
-        """Give each document that ends in the buffer, and return what is left."""
-        text, position = self._lead + "".join(self._parts), 0
+    def _whole_documents(self, text: str, *, more_follows: bool) -> Generator[Frame, None, str]:
+        """Give each document that ends in the text, and return what is left."""
+        position = 0
         while position < len(text):
             start = skip_gap(text, position + text.startswith("\ufeff", position))
             if start > position:
@@ -119,10 +125,11 @@ class DocumentFramer:
             source = text[: cut - 1]
             if source.rstrip().endswith(("{", "[")):  # a comma with no member before it
                 raise InvalidJson("invalid JSON")
-        closers = _still_open(pieces).translate(_CLOSERS)[::-1].decode()
+        nesting = brackets(pieces)
+        closers = _still_open(nesting).translate(_CLOSERS)[::-1].decode()
         source += closers
-        value, end = parse(source, 0, self._max_depth)
-        if end != len(source):
+        value, end = parse(source, 0, self._max_depth, nesting)
+        if end != len(source) or not (closers or in_string):
             raise InvalidJson("invalid JSON")
 
         suspended, lead, resumed, skipped = self._reopen(value, len(closers), in_string)
@@ -159,15 +166,15 @@ class DocumentFramer:
         return here, lead + '"' * in_string, there, skipped
 
 
-def _still_open(pieces: list[str]) -> bytes:
-    nesting, removed = brackets(pieces), 1
+def _still_open(nesting: bytes) -> bytes:
+    removed = 1
     while removed:
         nesting, removed = _EMPTY_PAIR.subn(b"", nesting)
     return nesting
 
 
 def _awaits_key(pieces: list[str]) -> bool:
-    return _still_open(pieces).endswith(b"{") and not pieces[-2].rstrip().endswith(":")
+    return _still_open(brackets(pieces)).endswith(b"{") and not pieces[-2].rstrip().endswith(":")
 
 
 def _last_comma(pieces: list[str], end: int) -> int:

@@ -54,8 +54,11 @@ def skip_gap(text: str, position: int) -> int:
     return end_of(_GAP, text, position) if text[position : position + 1] <= " " else position
 
 
-def parse(text: str, start: int, max_depth: int) -> tuple[Any, int]:
-    """The value that begins exactly at `start`, and where it ends. Fractions are not kept."""
+def parse(text: str, start: int, max_depth: int, nesting: bytes | None = None) -> tuple[Any, int]:
+    """The value that begins exactly at `start`, and where it ends. Fractions are not kept.
+
+    `nesting` is its `brackets`, if those are known already.
+    """
     try:
         value, end = _scan(text, start)
     except RefusedJson:
@@ -64,12 +67,12 @@ def parse(text: str, start: int, max_depth: int) -> tuple[Any, int]:
         raise InvalidJson("invalid JSON") from None
     except RecursionError:
         raise _too_deep(max_depth) from None
-    if end - start > max_depth and (
+    if (nesting is None and end - start > max_depth) and (
         text.count("{", start, end) + text.count("[", start, end) > max_depth
     ):
         nesting = brackets(split_at_quotes(text[start:end]))
-        if max(accumulate(map(_DEPTH_STEPS.__getitem__, nesting)), default=0) > max_depth:
-            raise _too_deep(max_depth)
+    if nesting and max(accumulate(map(_DEPTH_STEPS.__getitem__, nesting))) > max_depth:
+        raise _too_deep(max_depth)
     return value, end
 
 

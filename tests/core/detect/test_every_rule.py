@@ -11,6 +11,7 @@ from tests.support.strategies import random_cut
 
 EVERYTHING = Redactor(Policy(packs=PACKS))
 SECRETS_ALONE = Redactor(Policy(packs=["secrets"]))
+FILLER = "Nothing to see.\n" * 7000
 SURROUNDINGS = [
     ("", ""),
     ("Here it is: ", " and that is all."),
@@ -19,6 +20,7 @@ SURROUNDINGS = [
     ("`", "`\n"),
     ('"one\\n', '\\ntwo"'),
     ("(", ")."),
+    ("\x1b[1;32m\x1b[K", "\x1b[0m"),
 ]
 
 
@@ -61,6 +63,21 @@ def test_a_late_marker_hides_the_secret_part_with_secrets_alone(entry):
         shown, _, rest = streamed(SECRETS_ALONE, f"{value} ok", rng).partition("[REDACTED:")
         assert len(shown) < len(value) / 3
         assert rest == f"{entry.name}] ok"
+
+
+@pytest.mark.parametrize("code", [r"\033[32m", r"\u001b[1m", r"\e[m"])
+@pytest.mark.parametrize("name", ["aws-access-key", "github-token", "card"])
+def test_a_colour_code_that_is_written_out_is_a_boundary(name, code):
+    assert EVERYTHING.redact(code + example(name)) == f"{code}[REDACTED:{name}]"
+
+
+@each(entries())
+def test_a_hit_is_found_deep_in_a_long_text(entry):
+    before, value, after = hit(entry, entry.hits[0], Random(entry.description))
+    text = f"{FILLER}{before}{value}{after}"
+    redacted = f"{FILLER}{before}[REDACTED:{entry.name}]{after}"
+    assert EVERYTHING.policy.suspects(text)
+    assert "".join(EVERYTHING.stream([text, f"\n{text}"])) == f"{redacted}\n{redacted}"
 
 
 def test_examples_are_fresh_unless_seeded():

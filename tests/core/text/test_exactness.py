@@ -57,6 +57,25 @@ def test_invisible_and_full_width_characters_change_no_verdict(rules, seed):
         assert "".join(redactor.stream(random_cut(disguised, rng, 3))) == whole
 
 
+COLOURS = ["", "", "\x1b[m", "\x1b[01;31m", "\x1b[K"]
+
+
+@given(rule_sets, st.integers())
+def test_colour_codes_change_no_verdict(rules, seed):
+    rng = random.Random(seed)
+    plain = regex.compile(r"\x1b\[[0-9;]*[mK]")
+    for redactor in (Redactor(packs=[], rules=rules), Redactor(packs=[], quarantine=["a b1"])):
+        for text in random_texts(rng, 5):
+            coloured = "".join(char + rng.choice(COLOURS) for char in text)
+            whole = redactor.redact(coloured)
+            assert plain.sub("", whole) == redactor.redact(text)
+            assert "".join(redactor.stream(random_cut(coloured, rng, 3))) == whole
+
+
+def test_a_rule_that_names_the_escape_character_sees_it():
+    assert Redactor(rules={"red": r"\x1b\[31m"}).redact("a\x1b[31mb") == "a[REDACTED:red]b"
+
+
 lookbehinds = st.lists(
     st.builds(
         "(?:{}){}".format,
