@@ -22,10 +22,18 @@ from bench.exchange import Failure
 from bench.gateways import Ibexd
 from bench.peers import peers
 from bench.rig import Rig, running
-from bench.suites import apis, cost, delay, leaks, memory
+from bench.suites import apis, cost, delay, leaks, leaving, log_cost, memory
 from bench.trial import Trial, tables
 
-SUITES = {"cost": cost, "delay": delay, "leaks": leaks, "apis": apis, "memory": memory}
+SUITES = {
+    "cost": cost,
+    "delay": delay,
+    "leaks": leaks,
+    "apis": apis,
+    "memory": memory,
+    "logging": log_cost,
+    "leaving": leaving,
+}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -47,7 +55,7 @@ def parse_arguments() -> argparse.Namespace:
         "--runs",
         type=int,
         metavar="N",
-        help="runs of a trial (default: 3 in cost and delay, but 1 for the Python peers; else 1)",
+        help="runs of a trial (default: as the suite says, but 1 for the Python peers)",
     )
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):

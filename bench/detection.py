@@ -189,6 +189,18 @@ def start_up() -> Iterator[Sequence[object]]:
     yield "interpreter, import, default packs and first scan", statistics.median(runs)
 
 
+def scan_command() -> Iterator[Sequence[object]]:
+    def seconds(sample: str) -> float:
+        started_s = time.perf_counter()
+        command = [sys.executable, "-m", "ibexd", "scan"]
+        subprocess.run(command, input=sample.encode(), stdout=subprocess.DEVNULL, check=True)
+        return time.perf_counter() - started_s
+
+    kinds = {"prose": text.prose, "CJK": text.cjk, "dense": lambda *given: text.dense(*given)[0]}
+    for name, write in kinds.items():
+        yield name, *(seconds(write(Random(0), runes)) for runes in (1000, MB, 10 * MB))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.detection", description=__doc__)
     parser.add_argument("corpus", nargs="?", type=Path, help="a labelled corpus")
@@ -218,6 +230,7 @@ def main() -> None:
     table("Hostile text", ["text", "s for 1 MB", "s for 10 MB"], hostile())
     table("Quarantine", ["strings", "s to load", "µs a 4-rune delta"], quarantine())
     table("Start-up", ["", "s"], start_up())
+    table("`ibexd scan`", ["text", "s for 1,000 runes", "a million", "ten million"], scan_command())
     if arguments.recordings:
         columns = ["packs", "deltas", "mean events held", "most"]
         table("Holding delay", columns, holding(arguments.recordings))

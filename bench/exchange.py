@@ -4,6 +4,7 @@ The client and the upstream share a process, and so a clock. A gateway may rewri
 request but the prompt's words, so the prompt names the call that it belongs to.
 """
 
+import asyncio
 import itertools
 import re
 import zlib
@@ -50,6 +51,7 @@ class Call:
     upstream_request: bytes = b""
     upstream_asked_at: float = 0
     written_at: list[float] = field(default_factory=list)
+    upstream_closed: asyncio.Event = field(default_factory=asyncio.Event)
 
     started_at: float = 0
     first_byte_at: float = 0

@@ -50,8 +50,9 @@ class Rig:
         self, exchanges: Sequence[Exchange], clients: int = 1, ramp_s: float = 0
     ) -> list[Call]:
         """Share the exchanges among clients that start evenly over `ramp_s`. Verify nothing."""
-        calls = [Call(exchange) for exchange in exchanges]
+        return await self.make([Call(exchange) for exchange in exchanges], clients, ramp_s)
 
+    async def make(self, calls: list[Call], clients: int = 1, ramp_s: float = 0) -> list[Call]:
         async def run_client(index: int) -> None:
             await asyncio.sleep(ramp_s * index / clients)
             await client.send(self.port, self.headers, calls[index::clients])

@@ -38,6 +38,10 @@ class _Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._parser.feed_data(data)
 
+    def connection_lost(self, error: Exception | None) -> None:
+        if call := getattr(self, "_call", None):
+            call.upstream_closed.set()
+
     def on_body(self, data: bytes) -> None:
         self._body.append(data)
 

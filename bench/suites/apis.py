@@ -5,6 +5,7 @@ APIs     burst, and crowd at half its length, in each API's format and as Chat w
 Size     kinds of text, streamed as tokens with no pause (5,000 characters) and whole (20,000), and
          a whole reply replayed as a stream (1,000); then each at ten times the size. Cost is by
          the unit of work, so a ratio above 1 means that it grows faster than the job.
+Prompts  long prompts, which are parsed but not scanned.
 Masking  long prompts with `mask_requests`; the stall is measured in a further request.
 """
 
@@ -74,6 +75,8 @@ def trials() -> Iterator[Trial]:
         yield Trial("Size", "forced replay", column, replaying, partial(replay_cost, times))
     yield Trial("Masking", "", "370 kB", masking, partial(masking_cost, LONG_PROMPT_RUNES, 20))
     yield Trial("Masking", "", "10 MB", masking, partial(masking_cost, 10_000_000, 2))
+    for column, runes in {"1 MB": 1_000_000, "10 MB": 10_000_000}.items():
+        yield Trial("Prompts", "", column, plain, partial(prompt_cost, runes))
     yield Trial("Start-up", "", "ibexd", Ibexd(), start_up)
 
 
@@ -115,6 +118,11 @@ async def replay_cost(times: int, rig: Rig) -> Figures:
         if json.loads(call.upstream_request).get("stream") or wire.DONE not in call.body:
             raise Failure("the reply was not fetched whole and replayed as a stream")
     return {"CPU µs a kB": usage.cpu_us * 1000 / (len(exchanges) * runes)}
+
+
+async def prompt_cost(runes: int, rig: Rig) -> Figures:
+    usage = await rig.measure(bodies(4, runes))
+    return {"CPU µs a kB": usage.cpu_us * 1000 / (len(usage.calls) * runes)}
 
 
 async def masking_cost(runes: int, count: int, rig: Rig) -> Figures:
