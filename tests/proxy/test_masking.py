@@ -232,3 +232,53 @@ def test_each_of_several_calls_goes_by_its_own_name(upstream, start):
         response, received, _ = gateway.read(path, ask(KEY))
         assert KEY.encode() not in received
         assert gateway.logged(response).request.outcome == "blocked"
+
+
+@pytest.mark.parametrize(
+    ("found", "again"),
+    [
+        ("Xk3v9QwzP2r7", "Xk3\x1b[31mv9Qw\x1b[mzP2r7"),
+        ("Xk3\x1b[31mv9Qw\x1b[mzP2r7", "Xk3v9QwzP2r7"),
+        ("Xk3\u200bv9QwzP2r7", "Xk3v9QwzP2r7"),
+        ("Xk3/v9QwzP2r7", "Xk3\\/v9QwzP2r7"),
+        ("Xk3/v9QwzP2r7", "Xk3%2Fv9QwzP2r7"),
+        ("Xk3%40v9QwzP2r7", "Xk3@v9QwzP2r7"),
+    ],
+)
+def test_a_value_is_masked_in_another_spelling_too(found, again, upstream, start):
+    upstream.script, text = echo, f"DB_PASSWORD={found}\nIt said {again} today."
+    _, received, _ = start(MASKING).read(body=ask(text))
+    assert b"zP2r7" not in upstream.requests[-1].body
+    assert "[MASKED" not in apis.chat_text(events_of(received))
+    assert f"said {again} today" in apis.chat_text(events_of(received))
+
+
+def test_no_spelling_of_a_quarantined_string_is_restored(upstream, start):
+    upstream.script = echo
+    gateway = start(MASKING + 'quarantine = ["Project Nightjar"]')
+    _, received, _ = gateway.read(body=ask("Project Nightjar is at /Project%20Nightjar"))
+    assert "Nightjar" not in apis.chat_text(events_of(received))
+
+
+def test_a_password_that_is_a_word_leaves_tools_and_settings_valid(upstream, start):
+    schema = {"properties": {"warehouse_id": {}}, "required": ["warehouse_id"]}
+    tools = [{"type": "function", "function": {"name": "query_warehouse", "parameters": schema}}]
+    request = ask("mysql://app:warehouse@db/x") | {"metadata": {"name": "warehouse"}}
+    start(MASKING).post(body=request | {"tools": tools})
+    sent = upstream.requests[-1].json
+    assert sent.pop("tools") == tools
+    assert "warehouse" not in json.dumps(sent)
+
+
+def test_keys_and_numbers_of_the_users_data_are_masked(upstream, start):
+    card = int(re.sub(r"\D", "", example("card")))
+    data = {"id": KEY, EMAIL: 1, "card": card}
+    request = {
+        "contents": [{"parts": [{"functionResponse": {"name": "f", "response": data}}]}],
+        "messages": [{"role": "tool", "content": data}],
+        "input": [{"type": "function_call_output", "output": data}],
+        "tools": [{"input_schema": {"properties": {EMAIL: {}}, "required": [EMAIL]}}],
+    }
+    start(MASKING).post(body=request)
+    sent = json.dumps(upstream.requests[-1].json)
+    assert not [value for value in (KEY, EMAIL, str(card)) if value in sent]

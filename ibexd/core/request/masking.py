@@ -6,9 +6,12 @@ stored. Its last letters authenticate the others, which tells one of ours from a
 
 import base64
 import hmac
+import json
 import re
 from collections.abc import Callable, Collection
+from urllib.parse import quote, unquote
 
+from ibexd.core.detect.folding import Folded, Folding, fold
 from ibexd.core.detect.literals import QUARANTINE, Literals
 from ibexd.core.detect.rules import Rule, RuleSet
 from ibexd.core.detect.scanner import Allowed, Scanner
@@ -22,6 +25,8 @@ from ibexd.core.text.policy import Policy
 
 UNRESTORED = "unrestored-placeholder"
 
+_SHORTEST_SPELLING = 6  # what is left of a value once it is decoded can be a common word
+_GO_ESCAPES = {ord(char): f"\\u{ord(char):04x}" for char in "<>&"}
 _ID_LETTERS, _PROOF_LETTERS = 12, 4
 # Wider than what is written, so that a placeholder that the model garbled is noticed too.
 _PLACEHOLDER = re.compile(r"\[MASKED:[A-Za-z0-9._:-]{1,96}\]?")
@@ -35,6 +40,8 @@ class Finder:
         self.survey = Survey(policy)
         self.rules: dict[str, str] = {}
         """For each value, the rule that found it first."""
+        self.names: set[RequestText] = set()
+        """Those that only repeat a value, as a tool named after a database and its password do."""
 
     def find(self, texts: list[RequestText]) -> dict[RequestText, Edits]:
         prose = [text for text in texts if not text.field.role.json]
@@ -47,6 +54,8 @@ class Finder:
             for text in texts:
                 again = repeats.masks(text.field.value, is_json=text.field.role.json)
                 if again:
+                    if text.is_name and not found.get(text):
+                        self.names.add(text)
                     found[text] = union([*found.get(text, ()), *again])
         return {text: masks for text, masks in found.items() if masks}
 
@@ -76,19 +85,37 @@ def value_of(text: RequestText, mask: Edit) -> str:
     return unescape(source) if text.field.role.json else source
 
 
+def _spellings(value: str) -> set[str]:
+    """A value as it reads in and out of JSON and URLs, which tool results are full of."""
+    if value.isascii() and value.isalnum():
+        return {value}
+    plain = {value, unescape(value), unquote(value)}
+    found = set(plain)
+    for each in plain:
+        in_json = escape(each)
+        found |= {in_json, in_json.replace("/", "\\/"), in_json.translate(_GO_ESCAPES)}
+        found |= {json.dumps(each)[1:-1], quote(each, safe="", errors="replace")}
+    return {value, *(each for each in found if len(each) >= _SHORTEST_SPELLING)}
+
+
 class _Repeats(Survey):
-    """Looks for known values instead of patterns."""
+    """Looks for known values instead of patterns, and sees through what the rules see through."""
 
     def __init__(self, rules: dict[str, str]) -> None:
         super().__init__(Policy(packs=()))
-        self._rules = rules
-        self._literals = Literals(rules)
+        self._rules = {
+            spelling: rule
+            for value, rule in reversed(rules.items())
+            for spelling in _spellings(fold(value))
+            if spelling
+        }
+        self._literals = Literals(self._rules)
 
     def suspects(self, text: str, context: str = "") -> bool:
-        return any(self._literals.spans(text))
+        return any(self._literals.spans(fold(text)))
 
     def scan(self, context: str = "", tool: Callable[[], str] | None = None) -> Scan:
-        return _RepeatScan(self._literals, self._rules)
+        return Folded(Folding(), _RepeatScan(self._literals, self._rules))
 
 
 class _RepeatScan:
@@ -127,7 +154,7 @@ class Masks:
         found = self.finder.find(texts)
         for text, masks in found.items():
             masks[:] = [self._mask(text, mask) for mask in masks]
-            for mask in masks:
+            for mask in () if text in self.finder.names else masks:
                 if mask.end > text.signed_to and not self.finder.is_the_models(text, mask):
                     text.edits.append(mask._replace(start=max(mask.start, text.signed_to)))
         for text in texts:
@@ -156,8 +183,10 @@ class Masks:
 
     def _may_restore(self, value: str) -> bool:
         quarantine, keys = self._policy.quarantine, self._policy.provider_keys
-        return not (quarantine and quarantine.suspects(value)) and not any(
-            key in value or value in key for key in keys
+        return not any(
+            (quarantine and quarantine.suspects(spelling))
+            or any(key in spelling or spelling in key for key in keys)
+            for spelling in (_spellings(fold(value)) if quarantine or keys else ())
         )
 
     def _letters(self, message: bytes, count: int) -> str:

@@ -1,5 +1,6 @@
 """Where the text of a request stands. One shape serves every API, since their key names agree."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,16 +15,25 @@ MODELS_TURN: Scope = ("model",)
 """The scope of what the model said earlier."""
 _NEW_SPEAKER = Mark("interrupts")
 
+# The user's own data, in which no key has a meaning to the provider.
+_USERS_DATA = "metadata labels chat_template_kwargs variables response json default const examples"
+_JSON = arguments("whole")
 _ANYWHERE: dict[str, Shape] = {
     **named(WORD, "role type status media_type"),
     **named(OPAQUE, "id call_id tool_call_id tool_use_id file_id item_id previous_response_id"),
     **named(OPAQUE, "model encrypted_content encrypted_index encrypted_stdout file_data"),
     **named(OPAQUE, "fingerprint fallback_credit_token continuationToken cachedContent"),
     **named(Signature(), "signature thoughtSignature thought_signature"),
-    **named(arguments("whole"), "arguments args"),
-    # The user's own data, in which no key has a meaning to the provider.
-    **named(ANY, "metadata variables response json default const examples"),
+    **named(_JSON, "arguments args"),
+    **named(ANY, _USERS_DATA),
 }
+# A provider checks these against a list or a pattern, which no placeholder fits.
+_NAME_KEYS = re.compile(
+    r"(?:tool_|server_)?name|server_label|allowed_?(?:tools|function_?names)|tool_choice|required"
+    r"|propertyOrdering|\$ref|format|(?:reasoning_)?effort|mode|detail|verbosity|service_tier",
+    re.IGNORECASE,
+)
+_NAME = re.compile(r"[\w.:/#$-]{1,128}", re.ASCII)
 _MEDIA_HOLDERS = ("inlineData", "inline_data", "input_audio", "reasoning_details")
 # The provider calls a remote MCP server with these, so it needs their real values.
 _MCP_CREDENTIALS = ("authorization", "authorization_token", "headers")
@@ -36,6 +46,14 @@ _RESULT = Text("text", "whole")
 def _is_data_url(text: str) -> bool:
     starts_so = text.startswith("data:") and ";base64," in text[:128]
     return starts_so and " " not in text and "\n" not in text
+
+
+def _is_result(key: str, item: dict[str, Any], holder: str) -> bool:
+    """A tool's result as an object, whose keys and numbers are text too."""
+    if key == "response":
+        return holder in ("functionResponse", "function_response")
+    is_part = "type" in item or "parts" in item
+    return key in ("content", "output") and holder != "properties" and not is_part
 
 
 class _Request(Shape):
@@ -51,7 +69,10 @@ class _Request(Shape):
             if "role" in value and not scope:
                 scope = MODELS_TURN if value["role"] in ("assistant", "model") else ("other",)
                 out.fields.append(Field(_NEW_SPEAKER, path, scope, None))
+            is_schema = path[-1:] == ("properties",)
             for key, item in value.items():
+                if is_schema:
+                    out.key(path, key)
                 if shape := self._shape_of(key, value, path, scope):
                     shape.read(item, (*path, key), scope, out)
 
@@ -67,7 +88,9 @@ class _Request(Shape):
         if key == "result" and kind == "image_generation_call":
             return OPAQUE
         if key == "input" and isinstance(kind, str) and kind.endswith("tool_use"):
-            return _ANYWHERE["arguments"]
+            return _JSON
+        if type(item) is dict and scope != MODELS_TURN and _is_result(key, item, holder):
+            return _JSON
         if type(item) is str and key in ("text", "content", "thinking"):
             if holder == "reasoning_details":
                 return _PROSE["details"]
@@ -102,6 +125,20 @@ class RequestText:
     @property
     def is_key(self) -> bool:
         return isinstance(self.where, tuple) and self.where[-1:] == (KEY,)
+
+    @property
+    def is_name(self) -> bool:
+        """Of a tool, a parameter or a setting."""
+        where = self.field.where
+        if self.field.role is not VALUE or isinstance(where, int):
+            return False
+        keys = [step for step in where if type(step) is str and step is not KEY]
+        return bool(
+            keys
+            and _NAME.fullmatch(self.field.value)
+            and (self.is_key or _NAME_KEYS.fullmatch(keys[-1]))
+            and set(keys).isdisjoint(_USERS_DATA.split())
+        )
 
     @property
     def is_text(self) -> bool:
