@@ -38,8 +38,44 @@ App = Callable[[Any, Any, Any], Awaitable[None]]
 _ACCEPTS_AT_ONCE = 16  # enough to keep up under load, few enough to leave some for other workers
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _MAX_HEADER_BYTES = 1 << 16
+_READ_AHEAD_BYTES = 1 << 20
 # A client may be sending on an idle connection at the very moment that draining begins.
 _DRAIN_GRACE_SECONDS = 0.5
+
+
+class _Parser(h11.Connection):
+    def next_event(self) -> Any:
+        """Some clients end a body with a line break, which RFC 9112 asks a server to pass over."""
+        if self.their_state is h11.IDLE and self._receive_buffer._data.startswith(b"\r\n"):
+            self._receive_buffer.maybe_extract_at_most(2)
+        return super().next_event()
+
+
+class _ReadAhead:
+    """The event that hypercorn waits on when a client sends more before its reply has ended.
+
+    Hypercorn's own stops reading, and so would not see that client leave.
+    """
+
+    def __init__(self, wire: Wire, parser: _Parser) -> None:
+        self._wire = wire
+        self._parser = parser
+        self._waiting: trio.CancelScope | None = None
+
+    async def clear(self) -> None:
+        pass
+
+    async def set(self) -> None:
+        if self._waiting:
+            self._waiting.cancel()
+
+    async def wait(self) -> None:
+        with trio.CancelScope() as self._waiting:
+            while len(self._parser._receive_buffer) < _READ_AHEAD_BYTES:
+                if not (data := await self._wire.receive()):
+                    raise trio.ClosedResourceError
+                self._parser.receive_data(data)
+            await trio.sleep_forever()
 
 
 class _Http11(H11Protocol):
@@ -104,7 +140,6 @@ class Server:
         self.config = config = hypercorn.config.Config()
         config.errorlog = None
         config.include_date_header = config.include_server_header = False
-        config.h11_max_incomplete_size = _MAX_HEADER_BYTES
         config.keep_alive_max_requests = sys.maxsize
         # A full queue would hang a handler that answers without reading. Ours read or end at once.
         config.max_app_queue_size = sys.maxsize
@@ -186,6 +221,8 @@ class _Connection:
                     self._local,
                     self._send,
                 )
+                self._protocol.connection = parser = _Parser(h11.SERVER, _MAX_HEADER_BYTES)
+                self._protocol.can_read = cast(Any, _ReadAhead(self._wire, parser))
                 with self._reading, suppress(OSError, trio.ClosedResourceError):
                     await self._read()
                 self._close()

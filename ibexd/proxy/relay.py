@@ -103,10 +103,7 @@ class Relay:
                             guard.feed(batch, now)
                 undecided = guard.undecided_runes
                 if undecided >= self._max_buffer_runes:  # no credit could ever return
-                    raise Overflow(
-                        f"over {self._max_buffer_runes} characters could still be part of a match"
-                        " (max_buffer_runes)"
-                    )
+                    undecided = self._make_room(now)
             except RequestFailed as failure:
                 end = _End(failure)
                 self._reading.cancel()
@@ -114,6 +111,15 @@ class Relay:
             self._events.give_back(settled)
             if (data := guard.take()) or end:
                 await self._output.send(_Output(data, settled, end), settled)
+
+    def _make_room(self, now: float) -> int:
+        self._guard.settle_exactly(now)
+        if (undecided := self._guard.undecided_runes) >= self._max_buffer_runes:
+            raise Overflow(
+                f"over {self._max_buffer_runes} characters could still be part of a match"
+                " (max_buffer_runes)"
+            )
+        return undecided
 
     async def _feed_large(self, batch: list[Event]) -> None:
         """Text that is dense with matches would stall other streams, so it gets a thread."""

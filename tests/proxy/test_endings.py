@@ -1,6 +1,7 @@
 """Clients that leave or stall, and upstreams that fail."""
 
 import gc
+import re
 import socket
 import threading
 
@@ -189,3 +190,43 @@ def test_a_failed_request_is_freed_without_a_collection(upstream, start):
         eventually(lambda: not any(type(each) is Exchange for each in gc.get_objects()))
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("more", [b"\r\n", raw_post()], ids=["a line break", "a request"])
+def test_a_client_that_sent_more_and_leaves_closes_the_upstream(more, upstream, start):
+    upstream.script = lambda peer: peer.wait_until_closed(3)
+    with start().connect(raw_post() + more):
+        eventually(lambda: upstream.requests)
+    assert upstream.results.get()
+
+
+@pytest.mark.parametrize("between", [b"", b"\r\n"])
+def test_pipelined_requests_are_answered_in_order(between, upstream, start):
+    upstream.script = lambda peer: peer.whole({"path": peer.request.target})
+    body = b"x" * 700_000  # together, more than is read ahead
+    last = raw_post(path="/last", extra="connection: close\r\n")
+    requests = [*(raw_post(body, f"/{number}") for number in range(3)), last]
+    with start().connect(between.join(requests)) as sock:
+        assert re.findall(rb'"/(\w+)"', read_until(sock)) == [b"0", b"1", b"2", b"last"]
+
+
+@pytest.mark.parametrize("in_a_call", [False, True])
+def test_a_very_long_piece_passes_a_small_budget(in_a_call, upstream, start):
+    text = "word. " * 30_000
+    chunks = apis.chat_tool_stream(['{"a":"' + text, '"}']) if in_a_call else chat_stream([text])
+    arrived = threading.Event()
+
+    def script(peer):
+        peer.head()
+        peer.send(*chunks[:-3], chunks[-3] * (not in_a_call))
+        arrived.wait(5)
+        peer.send(chunks[-3] * in_a_call, *chunks[-2:])
+        peer.end()
+
+    upstream.script, gateway = script, start("[guard]\nmax_buffer_runes = 100")
+    with gateway.connect(raw_post()) as sock:
+        received = read_until(sock, b'word. "')
+        arrived.set()
+        assert apis.DONE in received + read_until(sock, apis.DONE)
+    upstream.answers(reply := apis.chat_reply(text * 10))
+    assert gateway.post().json() == reply

@@ -62,3 +62,17 @@ def test_a_stream_taken_up_inside_a_match_goes_on_as_it_would_have(start, upstre
     assert events_of(gateway.http.get(f"{path}&starting_after=7").content) == whole[8:]
     assert upstream.requests[-1].target == path
     assert gateway.http.get(f"{path}&starting_after=soon").status_code == 400
+
+
+def test_a_forced_background_stream_is_checked_whole(start, upstream):
+    upstream.streams(apis.responses_stream(["Use ", KEY]))
+    request = {"model": "m", "stream": True, "background": True}
+    response = start("force_nonstream = true").post("/v1/responses", request)
+    assert upstream.requests[-1].json == request
+    assert "content-length" in response.headers
+    assert apis.responses_text(apis.events_of(response.content)) == "Use [REDACTED:github-token]"
+
+
+def test_a_content_type_with_odd_parameters_is_read(start, upstream):
+    upstream.answers({"a": 1}, "application/json; charset*=x''y; charset*0=z")
+    assert start().post("/v1/other").json() == {"a": 1}

@@ -117,6 +117,13 @@ class Guard:
             limit = self._limits.max_held_bytes
             raise Overflow(f"over {limit} bytes of events wait on undecided text (max_held_bytes)")
 
+    def settle_exactly(self, now: float) -> None:
+        """The end of a very long piece waits unread, which a small budget has no room for."""
+        try:
+            self._tracks.read_again()
+        finally:
+            self.release(now)
+
     def finish(self, now: float) -> None:
         """The body has ended cleanly. That alone does not make the reply whole."""
         if not (self._is_over or (self._finished and all(self._finished.values()))):

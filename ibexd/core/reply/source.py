@@ -4,7 +4,6 @@ import codecs
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from email.message import Message
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -39,7 +38,7 @@ _MEDIA_MAGIC = re.compile(
     rb"|\0\0..ftyp|\x1a\x45\xdf\xa3|\xff[\xf1-\xfb]",
     re.DOTALL,
 )
-_SINGLE_BYTE_CHARSETS = ("iso-8859-1", "latin1", "windows-1252")
+_SINGLE_BYTE_CHARSET = re.compile(r'charset\s*=\s*"?(?:iso-8859-1|latin1|windows-1252)\b')
 
 
 class Head(NamedTuple):
@@ -54,10 +53,8 @@ class Head(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _media_type(content_type: str) -> tuple[str, str]:
-    message = Message()
-    message["content-type"] = content_type or "application/octet-stream"
-    single_byte = message.get_content_charset() in _SINGLE_BYTE_CHARSETS
-    return message.get_content_type(), "latin-1" if single_byte else "utf-8"
+    name, _, parameters = content_type.lower().partition(";")
+    return name.strip(), "latin-1" if _SINGLE_BYTE_CHARSET.search(parameters) else "utf-8"
 
 
 class Source:

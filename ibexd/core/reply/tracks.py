@@ -174,6 +174,10 @@ class Tracks:
             if track.unread:
                 track.read()
 
+    def read_again(self) -> None:
+        for track in self._open:
+            track.lane.feed("")
+
     @property
     def undecided_runes(self) -> int:
         return sum([track.length - track.lane.settled for track in self._open])

@@ -112,7 +112,8 @@ class Outgoing:
 
     def ask_for_whole_reply(self) -> None:
         patch, fields = self._patch, self.fields
-        if patch is None or not self.wants_stream:
+        # A background response has no whole form but "queued", so its stream is checked whole.
+        if patch is None or not self.wants_stream or fields.get("background") is True:
             return
         if self.dialect.stream_switch == "path":
             self.path = self.path.removesuffix(_STREAMING_METHOD) + _WHOLE_METHOD

@@ -60,6 +60,8 @@ class ArgumentsScan:
         origin = self._length - len(text)
         matches: list[Match] = []
         position = 0
+        if not text and self._token:
+            self._feed_token("", matches)
         while position < len(text):
             if self.plain_from is not None:
                 self._feed_token(text[position:], matches)
