@@ -15,7 +15,7 @@ import trio
 
 from ibexd.core.reply.events import Event
 from ibexd.core.reply.guard import Guard
-from ibexd.core.reply.source import Source
+from ibexd.core.reply.source import Early, Source
 from ibexd.errors import Overflow, RequestFailed
 from ibexd.proxy.channel import RuneChannel
 from ibexd.proxy.silence import Silence
@@ -79,7 +79,7 @@ class Relay:
             if step or not self._events.has_room:
                 silence.pause()  # the wait is ours, not the upstream's
                 await trio.lowlevel.checkpoint()  # one read can inflate to many steps of work
-            if batch:
+            if batch or step:  # an empty one can end the held start
                 await self._events.send(batch, sum([event.runes for event in batch]))
         silence.restart()
 
@@ -109,6 +109,8 @@ class Relay:
                 self._reading.cancel()
             settled = arrived - undecided
             self._events.give_back(settled)
+            if isinstance(batches[-1], Early) and not end:
+                continue  # a block anywhere in the held start gets its status
             if (data := guard.take()) or end:
                 await self._output.send(_Output(data, settled, end), settled)
 

@@ -76,3 +76,28 @@ def test_a_forced_background_stream_is_checked_whole(start, upstream):
 def test_a_content_type_with_odd_parameters_is_read(start, upstream):
     upstream.answers({"a": 1}, "application/json; charset*=x''y; charset*0=z")
     assert start().post("/v1/other").json() == {"a": 1}
+
+
+def test_a_block_in_the_held_start_of_a_large_body_gets_its_status(start, upstream):
+    upstream.answers(apis.chat_reply("word. " * 120_000 + KEY + " word." * 200_000))
+    assert start('[guard]\naction = "block"').post().status_code == 422
+
+
+def test_a_restored_value_beside_signed_reasoning_is_masked_again(start, upstream):
+    address = "ann@corp.example"
+    call = {"function": {"name": "mail", "arguments": f'{{"to": "{address}"}}'}}
+    detail = {"type": "reasoning.text", "text": "I will write.", "signature": "c2ln"}
+    turn = {"role": "assistant", "content": address, "reasoning": address, "tool_calls": [call]}
+    messages = [{"role": "user", "content": address}, turn | {"reasoning_details": [detail]}]
+    start(MASKING + 'actions = {contact = "flag"}').post(body={"messages": messages})
+    assert address.encode() not in upstream.requests[-1].body
+
+
+def test_a_seal_tells_an_edited_call_from_one_that_reads_alike(start, upstream):
+    values = ("[REDACTED:github-token]", KEY)
+    parts = [{"functionCall": {"name": "f", "args": {"a": value}}} for value in values]
+    parts[-1]["thoughtSignature"] = "c2ln"
+    upstream.answers(reply := apis.gemini_event(parts, "STOP"))
+    gateway, path = start('[guard]\ntool_calls = "redact"'), "/v1/models/m:generateContent"
+    gateway.post(path, {"contents": [gateway.post(path).json()["candidates"][0]["content"]]})
+    assert upstream.requests[-1].json["contents"] == [reply["candidates"][0]["content"]]

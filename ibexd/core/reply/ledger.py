@@ -107,9 +107,10 @@ class Ledger:
         for track in list(self._wholes):
             if track.role is VALUE or track.key[: len(choice)] == choice:
                 original, sent = map("".join, zip(*self._wholes.pop(track), strict=True))
-                if sent != original:
-                    wholes.append((digest(sent, is_json=track.role.json), original))
-        return wholes
+                wholes.append((digest(sent, is_json=track.role.json), original, sent != original))
+        # One that reads like an edited one needs its place among them.
+        edited = {sent for sent, _, is_edited in wholes if is_edited}
+        return [(sent, original) for sent, original, _ in wholes if sent in edited]
 
 
 def _is_sent_back(text: Field) -> bool:

@@ -57,6 +57,10 @@ def _media_type(content_type: str) -> tuple[str, str]:
     return name.strip(), "latin-1" if _SINGLE_BYTE_CHARSET.search(parameters) else "utf-8"
 
 
+class Early(list[Event]):
+    """A batch from the held start of a body, with more of that start to follow."""
+
+
 class Source:
     """Bytes in, batches of events out. Each batch is a bounded amount of work."""
 
@@ -79,6 +83,7 @@ class Source:
         self._lead = b""
         self._framer: Framer | None = None
         self._stencils: Stencils | None = None
+        self._is_early = False
         self._unframed = 0  # bytes that the framer holds
         self._read: Callable[[Frame], Event] = _unread
         try:
@@ -114,7 +119,7 @@ class Source:
                     self._frame(framer, data, events)
                     for frame in framer.flush() if is_last else ():
                         events.append(self._read(frame))
-                yield events
+                yield Early(events) if self._is_early else events
                 events = []
         except (RequestFailed, BadEncoding, InvalidJson, UnicodeDecodeError) as error:
             yield events  # what came before the fault is as good as ever
@@ -132,7 +137,9 @@ class Source:
                 continue
             held, self._sample = bytes(self._sample), bytearray()
             size = len(held) + 1 if is_last else STEP_BYTES
-            yield from (held[start : start + size] for start in range(0, len(held) or 1, size))
+            for start in range(0, len(held) or 1, size):
+                self._is_early = start + size < len(held)
+                yield held[start : start + size]
 
     def _frame(self, framer: Framer, data: bytes, events: list[Event]) -> None:
         stencils = self._stencils

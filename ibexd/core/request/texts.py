@@ -18,12 +18,13 @@ _NEW_SPEAKER = Mark("interrupts")
 # The user's own data, in which no key has a meaning to the provider.
 _USERS_DATA = "metadata labels chat_template_kwargs variables response json default const examples"
 _JSON = arguments("whole")
+_SIGNATURE = Signature(Signature().covers | {"compaction"})
 _ANYWHERE: dict[str, Shape] = {
     **named(WORD, "role type status media_type"),
     **named(OPAQUE, "id call_id tool_call_id tool_use_id file_id item_id previous_response_id"),
     **named(OPAQUE, "model encrypted_content encrypted_index encrypted_stdout file_data"),
     **named(OPAQUE, "fingerprint fallback_credit_token continuationToken cachedContent"),
-    **named(Signature(), "signature thoughtSignature thought_signature"),
+    **named(_SIGNATURE, "signature thoughtSignature thought_signature"),
     **named(_JSON, "arguments args"),
     **named(ANY, _USERS_DATA),
 }
@@ -101,8 +102,11 @@ class _Request(Shape):
             return _PROSE["thinking" if key == "thinking" or parent.get("thought") else "text"]
         if holder == "properties":  # a schema's own names
             return self
-        if isinstance(_ANYWHERE.get(key), Signature) and scope != MODELS_TURN:
-            return self
+        if isinstance(_ANYWHERE.get(key), Signature):
+            if scope != MODELS_TURN:
+                return self
+            if holder == "reasoning_details" or kind == "compaction":
+                return Signature(frozenset(("compaction" if kind == "compaction" else "details",)))
         return _ANYWHERE.get(key, self)
 
 

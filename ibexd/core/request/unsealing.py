@@ -45,12 +45,21 @@ def _unseal_turn(turn: list[RequestText], sealer: Sealer) -> int:
         return len(undos) - len(opened) or len(undos)
     draft.commit()
 
+    last = {kind: each.field.where for each in signatures for kind in each.field.role.covers}
     for text in texts:
-        if not text.signed_to and not stands_after(text.field.where, signatures[-1].field.where):
+        where = last.get(_signed_as(text))
+        if not text.signed_to and where and not stands_after(text.field.where, where):
             text.is_the_providers = True
             if text.field.role.signed in _REASONING:
                 text.signed_to = len(text.field.value)
     return 0
+
+
+def _signed_as(text: RequestText) -> str:
+    """The kind that a seal knows it by. Text that no seal covers may hold a restored value."""
+    where = text.field.where
+    is_in_a_block = not isinstance(where, int) and ("content" in where or "parts" in where)
+    return str(text.field.role.signed or "arguments" * is_in_a_block)
 
 
 def _strip(signature: RequestText, sealer: Sealer) -> Iterator[Undo | None]:
