@@ -4,8 +4,10 @@ import base64
 import json
 import re
 import sysconfig
+from functools import partial
 from pathlib import Path
 from random import Random
+from urllib.parse import quote, quote_plus
 
 import pytest
 
@@ -65,10 +67,43 @@ def test_a_secret_cut_short_is_still_a_secret(name, prefix_runes):
 
 @pytest.mark.parametrize(
     "between",
-    ["\r\n", "\n      ", "\\n", "\\\\n", " ", "", '\\n" +\n  "', "\n> ", "\n-", "\n   12\t"],
+    [
+        "<br/>\n",
+        "\n2026-01-01T10:00:00Z INFO ",
+        "</span>\n<span>",
+        "\r\n",
+        "\n      ",
+        "\\n",
+        "\\\\n",
+        " ",
+        "",
+        '\\n" +\n  "',
+        "\n> ",
+        "\n-",
+        "\n   12\t",
+    ],
 )
 def test_a_key_block_is_covered_however_its_lines_are_joined(between):
     assert streamed(f"key: {between.join(KEY_LINES)} Keep it.") == f"key: {PRIVATE_KEY} Keep it."
+
+
+@pytest.mark.parametrize(
+    "escape",
+    [
+        quote_plus,
+        partial(quote, safe=""),
+        lambda key: json.dumps(key)[1:-1].replace("/", "\\/").replace("+", "\\u002B"),
+    ],
+)
+def test_a_key_block_is_covered_when_its_signs_are_escaped(escape):
+    for seed in range(20):
+        key = escape(example("private-key", Random(seed)))
+        assert streamed(f"{key} Keep it.") == f"{PRIVATE_KEY} Keep it."
+
+
+def test_a_webhook_is_covered_when_its_slashes_are_escaped():
+    webhook = example("slack-webhook", Random(0)).replace("/", "\\/")
+    assert streamed(webhook).endswith("services\\/[REDACTED:slack-webhook]")
 
 
 def test_a_key_block_without_an_end_leaves_the_prose_after_it():
@@ -88,6 +123,11 @@ def test_a_key_block_without_an_end_leaves_the_prose_after_it():
         "Write to ann@example.com",
         "Ruf mich an unter 0171 2345678",
         "Tel.: 555 0134",
+        "Try +61.2.5550.0134",
+        "Try 8 (495) 555-01-34",
+        "Try 070-555 01 34",
+        "Bel me op 0612345678",
+        "My social is 219099999",
         "Write to ａｎｎ＠example.com",
     ],
 )
@@ -95,7 +135,7 @@ def test_well_known_samples_are_redacted_in_text(text):
     assert re.fullmatch(r"[A-Za-z .:]+\[REDACTED:[a-z-]+\]", redact(text))
 
 
-@pytest.mark.parametrize("before", ["key%3D", "one\\n", "_", "密钥"])
+@pytest.mark.parametrize("before", ["key%3D", "one\\n", "\\u0022", "\\x22", "_", "密钥"])
 def test_a_token_needs_no_space_before_it(before):
     assert redact(before + example("github-token", Random(0))) == f"{before}[REDACTED:github-token]"
 
@@ -114,6 +154,19 @@ def test_no_placeholder_is_a_match():
         for placeholder in (f"[REDACTED:{name}]", f"[MASKED:{name}:qzkxjvwpfhgbmdnc]"):
             text = f'{placeholder} password="{placeholder}" token={placeholder}'
             assert redact(text) == text
+
+
+@pytest.mark.parametrize("vendor", ["aws", "azure", "cohere", "datadog", "mistral", "twilio"])
+def test_a_vendors_package_in_a_lock_file_is_left_alone(vendor):
+    rng = Random(0)
+    for _ in range(300):
+        digest = rng.randbytes(32)
+        text = (
+            f"{vendor} v1.2.0 h1:{base64.b64encode(digest).decode()}\n"
+            f'"url": "{vendor}.git", "reference": "{digest.hex()[:40]}"\n'
+            f"lib/{vendor}/a.py\n{digest.hex()[:32]}  lib/b.py\n"
+        )
+        assert redact(text) == text
 
 
 def test_python_source_is_left_alone():

@@ -24,6 +24,8 @@ _HEX = re.compile(r"(?i)(?=.*[0-9])(?=.*[a-f])[0-9a-f-]{16,}")
 
 _STAND_IN = re.compile(r"(?i)\A(?:your|xxxx)|x{8}|[_-]your[_-]")
 _SNAKE_CASE = re.compile(r"[a-z]+(?:[_-][a-z]+)+[_-]?|[A-Z]+(?:[_-][A-Z]+)+[_-]?")
+_NUMBERED_NAME = re.compile(r"[a-z]+\d{0,2}(?:[_-][a-z]+\d{0,2}){2,}")
+_GENERATED_NAME = re.compile(r"((?:[a-z]+\d?-)+)[a-z0-9]{5,10}")  # as Kubernetes makes them
 _TEMPLATE = re.compile(
     r"""(?x)
       \A[$\#%][{(] | [$\#]\{[\w:.-]*(?:\}|\Z) | \$\([a-z]+\)?\Z | %\(\w+\)[sdr]
@@ -48,12 +50,12 @@ _STOCK_PASSWORD = re.compile(
     (?: p[a@]ss(?:w[o0]r?d|phrase)?|pwd?|p|s[e3]cr[e3]t|postgres|mysql|mongo|redis|rabbit(?:mq)?
       | guest|root|admin|user(?:name)?|test|dev|demo|default|example|change_?(?:me|it)|foo|bar|baz
       | (?:api|access)?[_-]?(?:token|key)|x-oauth-basic|minioadmin|neo4j|airflow|tiger
-      | redacted|x+|\*+ )
+      | (?:auth|proxy|redis|mysql|pg)[_-]?pass(?:word)?|redacted|x+|\*+ )
     (?:[_-]?here|1|123|1234)?!?
     """
 )
 _JOSE_HEADER = re.compile(rb'\A\{"(?:typ|kid|cty|enc|zip|jku|jwk|x5[tcu])|"alg"')
-_KEY_MARKERS = re.compile(r"-+ ?(?:BEGIN|END) [A-Z0-9 ]+-+")
+_KEY_MARKERS = re.compile(r"-+ ?(?:BEGIN|END)[ +%][A-Z0-9 +%]+-+")
 
 
 def _oddness(text: str) -> tuple[int, int]:
@@ -64,6 +66,8 @@ def _oddness(text: str) -> tuple[int, int]:
 
 
 def _looks_random(text: str, least_odd: int = 4, least_share: float = 0.3) -> bool:
+    if len(set(text)) < 4:
+        return False
     odd, pairs = _oddness(text)
     return (odd >= least_odd and odd >= least_share * pairs) or bool(_HEX.fullmatch(text))
 
@@ -71,6 +75,8 @@ def _looks_random(text: str, least_odd: int = 4, least_share: float = 0.3) -> bo
 def token(prefix: str, distinctive: bool, value: str) -> int:
     run = re.sub(f"^(?:{prefix})", "", value)
     if _STAND_IN.search(run) or _SNAKE_CASE.fullmatch(run):
+        return 0
+    if not distinctive and _NUMBERED_NAME.fullmatch(run):
         return 0
     # A long run after a prefix is seldom a name, so it needs less to count as random.
     least_share = 0.2 if len(run) >= 16 else 0.3
@@ -95,7 +101,15 @@ def _assigned(value: str) -> str:
 
 
 def _secret(value: str) -> int:
-    return 0 if _TEMPLATE.search(value) else random(_assigned(value))
+    name = _GENERATED_NAME.fullmatch(value)
+    is_name = name and not _looks_random(name[1])
+    return 0 if is_name or _TEMPLATE.search(value) else random(_assigned(value))
+
+
+def _unmistakable(value: str) -> int:
+    """For where the context says little: no name, however terse, comes near this."""
+    is_mixed = any(map(str.isdigit, value)) or value not in (value.lower(), value.upper())
+    return _secret(value) * (is_mixed and _looks_random(value, 6, 0.5))
 
 
 def _password(value: str) -> int:
@@ -124,7 +138,7 @@ def _jwt(value: str) -> int:
 def _key_block(value: str) -> int:
     """Whether what follows the BEGIN line is a key, and not prose, code or a stand-in."""
     _, body, *ended = _KEY_MARKERS.split(value)
-    body = re.sub(r"\\+[nr]", "\n", body)
+    body = re.sub(r"\\+[nr]|%0[ADad]", "\n", body)
     runs = re.findall("[A-Za-z0-9+/]+", body)
     if not runs or _STAND_IN.search(runs[0]):
         return 0
@@ -144,5 +158,6 @@ CHECKS: dict[str, Check] = {
     "password": _password,
     "random": random,
     "secret": _secret,
+    "unmistakable": _unmistakable,
     "url-password": _url_password,
 }

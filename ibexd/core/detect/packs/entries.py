@@ -112,7 +112,7 @@ def _token(
     if prefix_is != "common":
         more = enough - _CUT_SHORT_RUNES
         run = rf"{char}{{{_CUT_SHORT_RUNES}}}(?:{char}{{{more}}}|{char}{{0,{more}}}+\Z)"
-    start = f"(?<={after})" if after else "{START}"
+    start = f"(?<={after})" if after else "{PREFIX_START}"
     if prefix_is == "common" and not after:
         start += "(?<![A-Za-z0-9+/]{24})"  # any long blob holds a few such prefixes
     tail = tail or ("{ALNUM}" if alphabet in ("hex", "lower", "upper") else char)
@@ -128,11 +128,18 @@ def _token(
 
 def _named(*, vendor: str, value: str, label: str, **fields: Any) -> Iterator[Entry]:
     """A `value` of a common shape, shortly after a `vendor`'s name such as `label`."""
+    named = f"(?<=(?i:{vendor}){{SOON_AFTER}})"
+    other_field = f"{{ALNUM}}(?<!(?:(?i:{vendor})|{{KEY_FIELD}}){{URL64}}{{0,16}}){{FIELD_IS}}"
     yield Entry(
-        pattern=f"(?<=(?i:{vendor}){{SOON_AFTER}}){{START}}{{NO_OTHER_ID}}(?:{value})(?!{{URL64}})",
+        pattern=f"{named}{{START}}{{NO_OTHER_ID}}(?<!{other_field})(?:{value}){{VALUE_END}}",
         check=credentials.random,
         hits=[f"My {label} key is «{value}»", f'{label.upper()}_API_KEY="«{value}»"'],
-        misses=[f"{label} fixed it in commit «[0-9a-f]{{40}}»", "build «{ALNUM}{32}»"],
+        misses=[
+            f"{label} fixed it in commit «[0-9a-f]{{40}}»",
+            f"Update {label}\n«[0-9a-f]{{40}}» Fix a typo",
+            f"{label} call done, trace=«[0-9a-f]{{32}}»",
+            "build «{ALNUM}{32}»",
+        ],
         **fields,
     )
 

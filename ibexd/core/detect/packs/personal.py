@@ -30,10 +30,11 @@ _SSN = re.compile(r"(?!000|666|9)\d{3}(?!00)\d\d(?!0000)\d{4}")
 _NOT_A_PHONE = re.compile(
     r"""(?x) \+?
     (?: (?:19|20)\d\d([./-])[01]?\d\1[0-3]?\d(?:[ ].*)?            # a date
+      | (?<=\+)\d{5,6}-[01]\d-[0-3]\d(?:[ ].*)?                    # a date far off
       | [0-3]?\d([./-])[0-3]?\d\2(?:19|20)\d\d(?:[ ].*)?
       | (?:19|20)\d\d[/-](?:19|20)\d\d | [01]\d[03]0-[012]\d[03]0  # years, opening hours
       | \d+\.\d+ | (?:[12]?\d?\d\.){3}[12]?\d?\d                   # a decimal, an IP address
-      | \d[\d.]*\.\d(?:\.\d+)*                                     # a version, a section
+      | (?!.*\.\d{4}\.\d{4}\Z)\d[\d.]*\.\d(?:\.\d+)*               # a version, a section
       | \d{1,3}(?:[ .]\d{3})*[ .]000 | [1-9]\d{0,2}0{4,}           # a round amount
     )"""
 )
@@ -83,6 +84,11 @@ def _is_named_card(value: str) -> bool:
 
 def _is_card(value: str) -> bool:
     return bool(_ISSUED.fullmatch(_digits(value))) and _is_named_card(value)
+
+
+def _two_cards(value: str) -> int:
+    middle = len(value) // 2
+    return len(value) * (_is_card(value[:middle]) and _is_card(value[middle + 1 :]))
 
 
 def _ssn(value: str) -> int:
@@ -139,4 +145,5 @@ CHECKS: dict[str, Check] = {
     "phone": _phone,
     "public-address": _public_address,
     "ssn": _ssn,
+    "two-cards": _two_cards,
 }
