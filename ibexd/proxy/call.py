@@ -39,13 +39,16 @@ class Call:
         self.is_scanned = not any(fnmatchcase(path, each) for each in guard.unscanned_paths)
         masking = guard.mask_requests and self.is_scanned
         content = client.header(b"content-type"), client.header(b"content-encoding")
-        outgoing.read(*content, self.server.limits, must=masking)
+        # Gemini's SDK labels each part of a file as JSON, whatever it is.
+        is_file = client.header(b"x-goog-upload-offset") and not outgoing.dialect.stream_switch
+        if masking or not is_file:
+            outgoing.read(*content, self.server.limits, must=masking)
         outgoing.map_models(agent.settings.models)
         if self.is_scanned:
             outgoing.ask_from_the_start()
 
         self.is_forced = self.is_scanned and self._must_be_whole()
-        as_array = outgoing.dialect.stream_switch == "path" and "alt=sse" not in outgoing.query
+        as_array = outgoing.wants_an_array
         if self.is_forced:
             outgoing.ask_for_whole_reply()
         outgoing.unseal(self.target.sealer, masking=masking)
@@ -132,5 +135,8 @@ class Call:
             path = self.target.prefix + link[link.index(_BATCHES) :]
         if path is None:
             raise UpstreamFailed("the upstream's results_url leads around ibexd", code="redirect")
+        return self.own_url(path)
+
+    def own_url(self, path: str) -> str:
         is_tls = "https" in (self.client.scope["scheme"], self.client.header(b"x-forwarded-proto"))
         return f"{'https' if is_tls else 'http'}://{self.client.header(b'host')}{path}"

@@ -112,7 +112,7 @@ class Exchange:
             )
         try:
             self.response = Response(call, upstream, forced.draft if forced else transcript)
-            if forced and self.response.has_body:
+            if forced and (self.response.has_body or call.replay):
                 await forced.send(self.response)
             else:
                 await self.response.send()

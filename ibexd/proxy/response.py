@@ -17,6 +17,7 @@ from ibexd.proxy.client import Client, Headers
 from ibexd.proxy.relay import Relay, Sink
 from ibexd.proxy.silence import Silence
 
+_LINKS = (b"location", b"x-goog-upload-url")
 _WITHOUT_BODY = (204, 304)
 _UNSIGNED_APIS = ("responses", "ollama")
 
@@ -64,10 +65,11 @@ class Response:
         keys = call.target.agent.policy.provider_keys
         kept = headers.going_down(self._upstream_headers, call.shown_model, keys)
         for index, (name, value) in enumerate(kept):
-            if name != b"location":
+            if name not in _LINKS:
                 continue
             if path := call.target.own_path(value.decode("latin-1"), call.upstream_path):
-                kept[index] = name, path.encode("latin-1")
+                link = path if name == b"location" else call.own_url(path)
+                kept[index] = name, link.encode("latin-1")
             elif 300 <= self.status < 400:
                 raise UpstreamFailed(
                     "the upstream redirects to another address, where the reply would not be"

@@ -1,8 +1,10 @@
 """Requests and replies of the less usual kinds."""
 
+import io
+
 import pytest
 
-from tests.support import apis
+from tests.support import apis, sdks
 from tests.support.apis import data, events_of
 from tests.support.credentials import example
 
@@ -101,3 +103,55 @@ def test_a_seal_tells_an_edited_call_from_one_that_reads_alike(start, upstream):
     gateway, path = start('[guard]\ntool_calls = "redact"'), "/v1/models/m:generateContent"
     gateway.post(path, {"contents": [gateway.post(path).json()["candidates"][0]["content"]]})
     assert upstream.requests[-1].json["contents"] == [reply["candidates"][0]["content"]]
+
+
+@pytest.mark.parametrize(
+    ("path", "template"),
+    [
+        ("/v1/models/NAME:embedContent", '{"model":"models/NAME"}'),
+        ("/v1/models/NAME%3AcountTokens", '{"generateContentRequest":{"model":"models/NAME"}}'),
+        ("/v1/messages/batches", '{"requests":[{"params":{"model":"NAME"}}]}'),
+        ("/models/chat/completions", '{"model":"NAME"}'),
+    ],
+)
+def test_a_model_is_mapped_wherever_a_request_names_it(path, template, start, upstream):
+    upstream.answers({"model": "real"})
+    asked, body = (each.replace("NAME", "house") for each in (path, template))
+    response = start('[models]\nhouse = "real"').http.post(asked, content=body)
+    assert upstream.requests[-1].target == path.replace("NAME", "real")
+    assert upstream.requests[-1].body.decode() == template.replace("NAME", "real")
+    assert response.json() == {"model": "real" if "batches" in path else "house"}
+
+
+@pytest.mark.parametrize(
+    ("asked", "sent"),
+    [
+        ("/v1/models/m%3AstreamGenerateContent?%24alt=sse", "/v1/models/m:generateContent"),
+        ("/publishers/anthropic/m:streamRawPredict", "/publishers/anthropic/m:rawPredict"),
+    ],
+)
+def test_forcing_turns_off_a_stream_that_the_path_asks_for(asked, sent, start, upstream):
+    upstream.answers(apis.anthropic_reply("Hi"))
+    response = start("force_nonstream = true").post(asked, {"stream": True})
+    assert upstream.requests[-1].target == sent
+    assert response.headers["content-type"].startswith("text/event-stream")
+
+
+def test_geminis_sdk_uploads_a_file_through_a_named_agent(start, upstream):
+    def script(peer):
+        if "upload_id" in peer.request.target:
+            peer.whole({"file": {"name": "files/f"}}, headers={"x-goog-upload-status": "final"})
+        else:
+            address = f"{upstream.url}/upload/v1beta/files?upload_id=1"
+            peer.whole(b"", headers={"x-goog-upload-url": address})
+
+    upstream.script, content = script, bytes(range(256))
+    gateway = start(agents={"gem": ""})
+    with sdks.gemini_client(f"{gateway.url}/gem") as client:
+        file = client.files.upload(file=io.BytesIO(content), config={"mime_type": "image/png"})
+    assert (file.name, upstream.requests[-1].body) == ("files/f", content)
+
+
+def test_a_forced_stream_that_gets_no_body_fails(start, upstream):
+    upstream.answers(b"", status=204)
+    assert start("force_nonstream = true").post(body={"stream": True}).status_code == 502

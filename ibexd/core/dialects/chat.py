@@ -98,7 +98,7 @@ def _reply(form: Form, choice: dict[str, Shape]) -> Object:
         **prompt_copies,
         "index": ANY,
         "text": Text("text", form),
-        "finish_reason": FINISH,
+        "finish_reason": Mark("finishes", unset="null"),
         "logprobs": Tokens("null", form),
         "token_ids": Tokens("[]", form),
         "error": ERROR,

@@ -24,7 +24,7 @@ class Unspoken(dict[Scope, Awaited]):
         """What an event must wait for besides its own text."""
         for found in dependents:
             is_delta = type(found.role) is Tokens and found.role.form == "delta"
-            if is_delta and not _within(found.scope, pieces):
+            if is_delta and not _within(found.scope, pieces) and _holds_tokens(found.value):
                 return self.setdefault(found.scope, Awaited())
         return None
 
@@ -36,6 +36,11 @@ class Unspoken(dict[Scope, Awaited]):
     def end(self, finished: Scope) -> None:
         for scope in [scope for scope in self if scope[: len(finished)] == finished]:
             self.pop(scope).pieces = []
+
+
+def _holds_tokens(copy: object) -> bool:
+    """OpenAI opens each choice with logprobs whose lists are empty."""
+    return any(copy.values()) if isinstance(copy, dict) else True
 
 
 def _within(scope: Scope, pieces: list[Piece]) -> list[Piece]:

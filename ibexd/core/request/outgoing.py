@@ -21,8 +21,16 @@ from ibexd.core.wire.frame import Frame, Patch
 from ibexd.core.wire.jsontext import InvalidJson, Path, parse_whole
 from ibexd.errors import Refused
 
-_MODEL_IN_PATH = re.compile(r"(?<=/models/)[^/:]+|(?<=/deployments/)[^/]+")
-_STREAMING_METHOD, _WHOLE_METHOD = ":streamGenerateContent", ":generateContent"
+# Azure's `/models/chat/completions` and `/models/embeddings` name none.
+_MODEL_IN_PATH = re.compile(
+    r"(?<=/models/)(?!embeddings$)[^/]+?(?=(?::|%3[Aa])[A-Za-z]+/?$|/?$|/operations/)"
+    r"|(?<=/deployments/)[^/]+"
+)
+_STREAMING_METHOD = re.compile(r"(?::|%3[Aa])stream(GenerateContent|RawPredict)/?$")
+_WHOLE_METHODS = {"GenerateContent": ":generateContent", "RawPredict": ":rawPredict"}
+_ASKS_FOR_SSE = ("alt=sse", "$alt=sse")
+# Where a batch's entry or a wrapped request names its model.
+_INNER_REQUESTS = ("params", "generateContentRequest")
 
 
 def too_large(limit: int) -> Refused:
@@ -66,7 +74,7 @@ class Outgoing:
         self.model = self.upstream_model = named if isinstance(named, str) else ""
         match self.dialect.stream_switch:
             case "path":
-                self.wants_stream = self.path.endswith(_STREAMING_METHOD)
+                self.wants_stream = bool(_STREAMING_METHOD.search(self.path))
             case "body":
                 self.wants_stream = self.fields.get("stream") is True
             case "body, on by default":
@@ -78,26 +86,38 @@ class Outgoing:
         value = self._patch.frame.value if self._patch else None
         return value if isinstance(value, dict) else {}
 
+    @property
+    def wants_an_array(self) -> bool:
+        """Gemini streams one, unless it is asked for SSE."""
+        is_gemini = self.dialect.stream_switch == "path"
+        return is_gemini and not any(unquote(pair) in _ASKS_FOR_SSE for pair in self.query)
+
     def map_models(self, names: Mapping[str, str]) -> None:
         self.upstream_model = names.get(self.model, self.model)
         if self.upstream_model != self.model:
             mapped = quote(self.upstream_model, safe="@/")
             self.path = _MODEL_IN_PATH.sub(lambda _: mapped, self.path, count=1)
         for path, name in self._named_models():
-            # Each of Gemini's embedding requests repeats the path's model, with this prefix.
-            prefix = "models/" if path[0] == "requests" else ""
+            # Gemini's bodies name a model with this prefix.
+            prefix = "models/" if name.startswith("models/") and name not in names else ""
             if self._patch and (mapped_name := names.get(name.removeprefix(prefix))):
                 self._patch.replace(path, json.dumps(prefix + mapped_name))
 
     def _named_models(self) -> list[tuple[Path, str]]:
-        places: list[tuple[Path, Any]] = [(("model",), self.fields.get("model"))]
+        requests: list[tuple[Path, dict[str, Any]]] = [((), self.fields)]
+        places: list[tuple[Path, Any]] = []
         for key in ("fallbacks", "requests"):
             entries = self.fields.get(key)
             for index, entry in enumerate(entries if isinstance(entries, list) else ()):
                 if isinstance(entry, dict):
-                    places.append(((key, index, "model"), entry.get("model")))
+                    requests.append(((key, index), entry))
                 elif key == "fallbacks":
                     places.append(((key, index), entry))
+        for path, request in requests:
+            places.append(((*path, "model"), request.get("model")))
+            for key in _INNER_REQUESTS:
+                if isinstance(inner := request.get(key), dict):
+                    places.append(((*path, key, "model"), inner.get("model")))
         return [(path, name) for path, name in places if isinstance(name, str)]
 
     def ask_from_the_start(self) -> None:
@@ -115,9 +135,9 @@ class Outgoing:
         # A background response has no whole form but "queued", so its stream is checked whole.
         if patch is None or not self.wants_stream or fields.get("background") is True:
             return
+        self.path = _STREAMING_METHOD.sub(lambda found: _WHOLE_METHODS[found[1]], self.path)
         if self.dialect.stream_switch == "path":
-            self.path = self.path.removesuffix(_STREAMING_METHOD) + _WHOLE_METHOD
-            self.query = [pair for pair in self.query if pair != "alt=sse"]
+            self.query = [pair for pair in self.query if unquote(pair) not in _ASKS_FOR_SSE]
             flag = ("toolConfig", "functionCallingConfig", "streamFunctionCallArguments")
             patch.remove(flag)
             patch.remove(("request", *flag))

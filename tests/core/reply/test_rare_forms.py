@@ -150,3 +150,14 @@ def test_a_stream_in_another_apis_format_fails_closed(asked, spoken):
     run.run(APIS[spoken].stream(PIECES))
     assert (run.failure is None) == (asked == spoken)
     assert PIECES[3].encode() not in run.sent
+
+
+def test_empty_logprobs_wait_for_no_text():
+    opening = apis.chunk({"role": "assistant"}, index=1, logprobs={"content": [], "refusal": None})
+    events = [opening, apis.chunk({"content": "Hello. "})]
+    assert Guarding().feed(*events) == b"".join(events)
+
+
+def test_a_finish_reason_spelled_null_ends_no_lane():
+    events = [apis.chunk({"content": KEY[:6]}, finish="null"), *apis.chat_stream([KEY[6:]])]
+    assert KEY[:6].encode() not in guarded(events)
