@@ -4,6 +4,7 @@ import gzip
 import json
 import random
 import re
+from urllib.parse import quote
 
 import pytest
 from hypothesis import given
@@ -264,6 +265,7 @@ def test_a_password_that_is_a_word_leaves_tools_and_settings_valid(upstream, sta
     schema = {"properties": {"warehouse_id": {}}, "required": ["warehouse_id"]}
     tools = [{"type": "function", "function": {"name": "query_warehouse", "parameters": schema}}]
     request = ask("mysql://app:warehouse@db/x") | {"metadata": {"name": "warehouse"}}
+    request["messages"].append({"role": "tool", "content": {"db": {"name": "warehouse"}}})
     start(MASKING).post(body=request | {"tools": tools})
     sent = upstream.requests[-1].json
     assert sent.pop("tools") == tools
@@ -282,3 +284,11 @@ def test_keys_and_numbers_of_the_users_data_are_masked(upstream, start):
     start(MASKING).post(body=request)
     sent = json.dumps(upstream.requests[-1].json)
     assert not [value for value in (KEY, EMAIL, str(card)) if value in sent]
+
+
+@pytest.mark.parametrize("respell", [quote, str.lower, str.upper, lambda each: each.strip("[]")])
+def test_a_respelled_placeholder_blocks_a_call(respell, upstream, start):
+    upstream.script = lambda peer: peer.stream(
+        apis.chat_tool_stream(list(json.dumps({"url": respell(prompt_of(peer))})))
+    )
+    assert start(MASKING).read(body=ask(EMAIL))[2]

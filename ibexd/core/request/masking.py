@@ -29,8 +29,11 @@ _SHORTEST_SPELLING = 6  # what is left of a value once it is decoded can be a co
 _GO_ESCAPES = {ord(char): f"\\u{ord(char):04x}" for char in "<>&"}
 _ID_LETTERS, _PROOF_LETTERS = 12, 4
 # Wider than what is written, so that a placeholder that the model garbled is noticed too.
-_PLACEHOLDER = re.compile(r"\[MASKED:[A-Za-z0-9._:-]{1,96}\]?")
-_PLACEHOLDERS = RuleSet([Rule(UNRESTORED, _PLACEHOLDER.pattern)])
+_BRACKETED = r"\[MASKED:[A-Za-z0-9._:-]{1,96}\]?"
+_RESPELLED = r"(?:MASKED|masked)(?::|%3[Aa])[A-Za-z0-9._-]{1,64}(?::|%3[Aa])[A-Za-z2-7]{16}"
+_PLACEHOLDER = re.compile(f"{_BRACKETED}|{_RESPELLED}")
+_IN_TEXT = RuleSet([Rule(UNRESTORED, _BRACKETED)])
+_IN_CALLS = RuleSet([Rule(UNRESTORED, _PLACEHOLDER.pattern)])
 
 
 class Finder:
@@ -158,7 +161,7 @@ class Masks:
                 if mask.end > text.signed_to and not self.finder.is_the_models(text, mask):
                     text.edits.append(mask._replace(start=max(mask.start, text.signed_to)))
         for text in texts:
-            if "[MASKED:" in text.field.value:
+            if self.suspects(text.field.value):
                 written = _PLACEHOLDER.findall(text.field.value)
                 self._look_alikes.update(each for each in written if not self._is_ours(each))
         return found
@@ -196,11 +199,11 @@ class Masks:
         return letters + self._letters(b"proof" + letters.encode(), _PROOF_LETTERS)
 
     def _is_ours(self, placeholder: str) -> bool:
-        letters = placeholder.rstrip("]").rpartition(":")[2]
+        letters = placeholder.rstrip("]")[-_ID_LETTERS - _PROOF_LETTERS :].lower()
         return letters == self._signed(letters[:_ID_LETTERS])
 
     def suspects(self, text: str) -> bool:
-        return "[MASKED:" in text
+        return "MASKED" in text or "masked" in text
 
     def scan(self, tool: Callable[[], str] | None) -> Scan:
         def decide(placeholder: str) -> Match | None:
@@ -212,7 +215,7 @@ class Masks:
                 return Match(0, 0, UNRESTORED, "block")
             return None
 
-        return _Restoring(decide)
+        return _Restoring(decide, _IN_TEXT if tool is None else _IN_CALLS)
 
 
 class _Restoring:
@@ -221,9 +224,9 @@ class _Restoring:
     name = "restore"
     critical = True
 
-    def __init__(self, decide: Callable[[str], Match | None]) -> None:
+    def __init__(self, decide: Callable[[str], Match | None], placeholders: RuleSet) -> None:
         self._decide = decide
-        self._scanner = Scanner(_PLACEHOLDERS, Allowed())
+        self._scanner = Scanner(placeholders, Allowed())
         self._text = ""  # from `_origin` on, which is the hold point
         self._origin = 0
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from ibexd.core.dialects.roles import Mark, Signature, Text, arguments
@@ -34,7 +35,9 @@ _NAME_KEYS = re.compile(
     r"|propertyOrdering|\$ref|format|(?:reasoning_)?effort|mode|detail|verbosity|service_tier",
     re.IGNORECASE,
 )
+_LONG_NUMBER = re.compile(r"[ \[][0-9]{8}")
 _NAME = re.compile(r"[\w.:/#$-]{1,128}", re.ASCII)
+_RESULT_KEYS = ("content", "output")
 _MEDIA_HOLDERS = ("inlineData", "inline_data", "input_audio", "reasoning_details")
 # The provider calls a remote MCP server with these, so it needs their real values.
 _MCP_CREDENTIALS = ("authorization", "authorization_token", "headers")
@@ -54,7 +57,7 @@ def _is_result(key: str, item: dict[str, Any], holder: str) -> bool:
     if key == "response":
         return holder in ("functionResponse", "function_response")
     is_part = "type" in item or "parts" in item
-    return key in ("content", "output") and holder != "properties" and not is_part
+    return key in _RESULT_KEYS and holder != "properties" and not is_part
 
 
 class _Request(Shape):
@@ -91,7 +94,8 @@ class _Request(Shape):
         if key == "input" and isinstance(kind, str) and kind.endswith("tool_use"):
             return _JSON
         if type(item) is dict and scope != MODELS_TURN and _is_result(key, item, holder):
-            return _JSON
+            # Only its source text shows numbers to the rules, and that is slower to scan.
+            return _JSON if _LONG_NUMBER.search(repr(item)) else ANY
         if type(item) is str and key in ("text", "content", "thinking"):
             if holder == "reasoning_details":
                 return _PROSE["details"]
@@ -142,6 +146,7 @@ class RequestText:
             and _NAME.fullmatch(self.field.value)
             and (self.is_key or _NAME_KEYS.fullmatch(keys[-1]))
             and set(keys).isdisjoint(_USERS_DATA.split())
+            and not any(key in _RESULT_KEYS and type(step) is str for key, step in pairwise(where))
         )
 
     @property
