@@ -8,9 +8,10 @@ from ibexd.core.detect.stage import Scan, Verdict
 
 # Zero-width and direction marks, the soft hyphen and the invisible mathematical operators.
 INVISIBLE = r"\u00ad\u034f\u061c\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff"
-# A terminal's codes for colour, and for clearing the line, which `grep` puts around a hit.
-_COLOUR_START = r"\[(?:[0-9]{0,3};){0,11}[0-9]{0,3}"
-COLOUR = rf"\x1b{_COLOUR_START}[mK]"
+# A terminal's codes. Those for style are invisible; those that move the cursor part two words.
+_PARAMETERS = r"\[\??(?:[0-9]{0,3}[;:]){0,11}[0-9]{0,3}"
+_STYLE = rf"(?:{_PARAMETERS}[mK]|\(B)"
+STYLE_CODE = rf"\x1b{_STYLE}"
 SURROGATE_PAIR = r"[\ud800-\udbff][\udc00-\udfff]"
 
 # Full-width ASCII, and the typographer's spaces and hyphens that models put inside numbers.
@@ -25,9 +26,9 @@ _HAS_PLAIN_FORM = re.compile(f"[{_PLAIN}][{_PLAIN}]*")
 _RESIZED = re.compile(
     rf"[{INVISIBLE}\ud800-\udbff\x1b]"
     rf"(?:(?<=[{INVISIBLE}])[{INVISIBLE}]*|(?<=[\ud800-\udbff])[\udc00-\udfff]"
-    rf"|(?<=\x1b){_COLOUR_START}[mK])"
+    rf"|(?<=\x1b)(?:{_STYLE}|{_PARAMETERS}(?P<move>[A-HJhl])))"
 )
-_CUT_COLOUR = re.compile(rf"\x1b(?:{_COLOUR_START})?")
+_CUT_CODE = re.compile(rf"\x1b(?:{_PARAMETERS}|\()?")
 _FOLDABLE = re.compile(rf"[{INVISIBLE}{_PLAIN}\ud800-\udbff]")
 
 _ASCII = bytes(range(128))
@@ -62,7 +63,7 @@ class Folding:
     def replace(self, found: re.Match[str]) -> str:
         if "\ud800" <= found[0][0] <= "\udbff":
             return found[0].encode("utf-16", "surrogatepass").decode("utf-16")
-        return ""
+        return " " if found.lastgroup == "move" else ""
 
     def translate(self, text: str) -> str:
         """Fold without changing the length."""
@@ -71,7 +72,7 @@ class Folding:
     def incomplete(self, text: str) -> int:
         """How many runes at the end cannot be folded until more arrive."""
         escape = text.rfind("\x1b")
-        if escape >= 0 and _CUT_COLOUR.fullmatch(text, escape):
+        if escape >= 0 and _CUT_CODE.fullmatch(text, escape):
             return len(text) - escape
         return "\ud800" <= text[-1:] <= "\udbff"
 

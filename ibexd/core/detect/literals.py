@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from ahocorasick_rs import AhoCorasick
 
-from ibexd.core.detect.folding import COLOUR, INVISIBLE, SURROGATE_PAIR, Folded, Folding
+from ibexd.core.detect.folding import INVISIBLE, STYLE_CODE, SURROGATE_PAIR, Folded, Folding
 from ibexd.core.detect.stage import Match, Scan, Verdict
 
 QUARANTINE = "quarantine"
@@ -17,7 +17,7 @@ _EXPANDING = (
     r"\u00df\u0130\u0149\u01f0\u0390\u03b0\u0587\u1e96-\u1e9e\u1f50-\u1f56\u1f80-\u1ffc"
     r"\ufb00-\ufb17"
 )
-_GAP = rf"(?:[\s{INVISIBLE}]|{COLOUR})"
+_GAP = rf"(?:[\s{INVISIBLE}]|{STYLE_CODE})"
 
 
 def valid_unicode(text: str) -> str:
@@ -44,7 +44,7 @@ class _Caseless(Folding):
     """Also folds case, and any run of white space to one space."""
 
     ascii_is_folded = False
-    _inside = re.compile(rf"{_GAP}{{2,}}+|[{INVISIBLE}{_EXPANDING}]|{SURROGATE_PAIR}|{COLOUR}")
+    _inside = re.compile(rf"{_GAP}{{2,}}+|[{INVISIBLE}{_EXPANDING}]|{SURROGATE_PAIR}|{STYLE_CODE}")
     _after_space = re.compile(rf"\A{_GAP}++|{_inside.pattern}")
     _space = re.compile(r"[^\S ]")
     resized = _inside

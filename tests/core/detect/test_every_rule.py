@@ -65,9 +65,11 @@ def test_a_late_marker_hides_the_secret_part_with_secrets_alone(entry):
         assert rest == f"{entry.name}] ok"
 
 
-@pytest.mark.parametrize("code", [r"\033[32m", r"\u001b[1m", r"\e[m"])
+@pytest.mark.parametrize(
+    "code", [r"\033[32m", r"\u001b[1m", r"\e[m", "\x1b[38:5:1m", "\x1b(B", "a\x1b[2J", "\x1b[?25h"]
+)
 @pytest.mark.parametrize("name", ["aws-access-key", "github-token", "card"])
-def test_a_colour_code_that_is_written_out_is_a_boundary(name, code):
+def test_a_terminal_code_is_a_boundary_also_when_written_out(name, code):
     assert EVERYTHING.redact(code + example(name)) == f"{code}[REDACTED:{name}]"
 
 
