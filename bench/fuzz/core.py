@@ -24,7 +24,7 @@ _TYPES = (SSE, JSON, NDJSON, "text/plain", "")
 _OPAQUE = re.compile(
     r"(?:\w+_)?(?:id|signature|fingerprint|token)|\w+(?:Id|Signature|Token)|encrypted_\w+|p|data"
     r"|url|image_url|images?|file_data|obfuscation|result|partial_image_b64|delta|created_at"
-    r"|createTime|bytesBase64Encoded|embeddings?|b64_json"
+    r"|createTime|bytesBase64Encoded|embeddings?|b64_json|next_page"
 )
 
 
