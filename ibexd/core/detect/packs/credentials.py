@@ -30,7 +30,8 @@ _TEMPLATE = re.compile(
     r"""(?x)
       \A[$\#%][{(] | [$\#]\{[\w:.-]*(?:\}|\Z) | \$\([a-z]+\)?\Z | %\(\w+\)[sdr]
     | \{\{[\w.]*(?:\}\}|\Z) | \A\{[\w.\[\]]*\} | \{[a-z_]{3,}\} | \A<.*> | \A\[.*\]\Z
-    | \A\$(?:[A-Z0-9_]+|[a-z0-9_]+|[a-z]+(?:[A-Z][a-z]+)+)\Z | \A%(?:\w+%|[sv])\Z
+    | \A\{\{?[A-Za-z_.][\w.]*[(|!\[:].*\}\Z | \A__\w+__\Z | \A%(?:\w+%|(?:\d\$)?[sv])\Z
+    | \A\$\$?(?:env:)?(?:[A-Z0-9_]+|[a-z0-9_]+|[a-z]*(?:[A-Z][a-z]+){1,4}\d?)\Z
     | \.\.\. | \*\*\* | \[(?:REDACTED|MASKED):
     """
 )
@@ -40,6 +41,8 @@ _NOT_A_SECRET = re.compile(
     | \A(?:pk_live_|pk_test_|pk-lf-|pk\.eyJ|sb_publishable_|age1|phc_|ssh-|arn:)    # public
     | \A0x[0-9a-fA-F]{40}\Z | :// | \A[\d.:TZ+-]+\Z    # a wallet, a URL, a time
     | \A[a-z_]+(?:\.[a-z_]+)+\Z    # an attribute
+    | \A[&*@]?[A-Za-z][a-z]{2,}\d?(?:\.[A-Za-z_]\w{0,11})+\Z
+    | \[[^]]*(?:a-z|A-Z|0-9)    # a pattern
     | \A(?:~|\.\.?)?(?:/[a-z._][a-z0-9._-]*){2}(?:/|\Z)    # a path
     """
 )
@@ -49,11 +52,12 @@ _STOCK_PASSWORD = re.compile(
        [_-]?)*
     (?: p[a@]ss(?:w[o0]r?d|phrase)?|pwd?|p|s[e3]cr[e3]t|postgres|mysql|mongo|redis|rabbit(?:mq)?
       | guest|root|admin|user(?:name)?|test|dev|demo|default|example|change_?(?:me|it)|foo|bar|baz
-      | (?:api|access)?[_-]?(?:token|key)|x-oauth-basic|minioadmin|neo4j|airflow|tiger
+      | (?:api|access)?[_-]?(?:token|key)|x-oauth-basic|minioadmin|neo4j|airflow|tiger|app
       | (?:auth|proxy|redis|mysql|pg)[_-]?pass(?:word)?|redacted|x+|\*+ )
     (?:[_-]?here|1|123|1234)?!?
     """
 )
+_AFTER_A_VALUE = re.compile(r"[,;][A-Za-z_]{3,}=|</[a-z]+>|[)\]},;.]+\Z")
 _JOSE_HEADER = re.compile(rb'\A\{"(?:typ|kid|cty|enc|zip|jku|jwk|x5[tcu])|"alg"')
 _KEY_MARKERS = re.compile(r"-+ ?(?:BEGIN|END)[ +%][A-Z0-9 +%]+-+")
 
@@ -112,6 +116,14 @@ def _unmistakable(value: str) -> int:
     return _secret(value) * (is_mixed and _looks_random(value, 6, 0.5))
 
 
+def _jumble(value: str) -> int:
+    """For a value with any signs in it. Code has them too, but between names."""
+    callee = re.match(r"[\w.:]{3,}(?=[(\[<])", value)
+    is_call = callee and value.rstrip(",;").endswith((")", "]", ">"))
+    value = _AFTER_A_VALUE.split(value)[0]
+    return 0 if is_call else _secret(value) * _looks_random(value, 4, 0.5)
+
+
 def _password(value: str) -> int:
     if _TEMPLATE.search(value) or _NOT_A_SECRET.search(value) or _STOCK_PASSWORD.fullmatch(value):
         return 0
@@ -152,6 +164,7 @@ def _key_block(value: str) -> int:
 
 
 CHECKS: dict[str, Check] = {
+    "jumble": _jumble,
     "jwt": _jwt,
     "key-block": _key_block,
     "mixed-case": _mixed_case,
