@@ -25,7 +25,8 @@ _ISSUED = re.compile(
 )
 _CARD_GROUPS = re.compile(r"\d+|\d{4}(?:\D\d{4,6}){1,3}(?:\D\d{1,9})?")
 _TIMESTAMP = re.compile(r"1[4-9]\d{11}(?:\d{3}){0,2}")
-_SSN = re.compile(r"(?!000|666|9)\d{3}(?!00)\d\d(?!0000)\d{4}")
+# Made-up records use areas from 900 up, which are never issued. Some of those are taxpayer numbers.
+_SSN = re.compile(r"(?!000|666|9\d\d[7-9])\d{3}(?!00)\d\d(?!0000)\d{4}")
 
 _NOT_A_PHONE = re.compile(
     r"""(?x) \+?
@@ -120,8 +121,9 @@ def _phone(value: str) -> int:
 
 
 def _email(value: str) -> int:
-    like_code = _LIKE_CODE.fullmatch(value) and not value.endswith(_COMMON_DOMAINS)
-    return 0 if like_code or _NOT_AN_ADDRESS.fullmatch(value) else len(value)
+    address = value if "@" in value else value.replace("%40", "@")
+    like_code = _LIKE_CODE.fullmatch(address) and not address.endswith(_COMMON_DOMAINS)
+    return 0 if like_code or _NOT_AN_ADDRESS.fullmatch(address) else len(value)
 
 
 def _public_address(value: str) -> int:
