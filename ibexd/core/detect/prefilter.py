@@ -7,7 +7,7 @@ the text with one byte a code point, so that offsets are the same in both.
 
 from collections.abc import Mapping, Sequence
 from functools import cache
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
 from typing import Literal
 
 import re2
@@ -22,6 +22,7 @@ from ibexd.core.detect.syntax import (
     Node,
     Repeat,
     longest,
+    lookbehind,
     runs,
     shortest,
 )
@@ -105,6 +106,14 @@ def sketch(tree: Node, *, unfinished: bool, coarse: bool) -> str:
     return _sketch(tree, unfinished, _COARSE_COPIES if coarse else _MOST_COPIES)
 
 
+def lead_runes(tree: Node) -> int:
+    """An upper bound on how far before the rule's start its sketch begins."""
+    parts = tree.parts if isinstance(tree, Chain) else (tree,)
+    if len(parts) == 1 and isinstance(parts[0], Choice):
+        return max(map(lead_runes, parts[0].options))
+    return next((lookbehind(look) for look in _looks_behind(parts) if not look.negated), 1)
+
+
 def family(tree: Node) -> Literal["prefix", "keyword", "shape"]:
     """What the rule is known by: a fixed opening, the words before it, or only its form."""
     match tree:
@@ -150,14 +159,14 @@ def _sketch(tree: Node, unfinished: bool, copies: int) -> str:
     return _lead(parts, copies) + body
 
 
+def _looks_behind(parts: Sequence[Node]) -> list[Look]:
+    leading = takewhile(lambda part: isinstance(part, Look), parts)
+    return [look for look in leading if isinstance(look, Look) and look.behind]
+
+
 def _lead(parts: Sequence[Node], copies: int) -> str:
     """RE2 has no lookbehind, so consume what the most telling leading one asks for."""
-    looks = []
-    for part in parts:
-        if not isinstance(part, Look):
-            break
-        if part.behind:
-            looks.append(part)
+    looks = _looks_behind(parts)
     for look in looks:
         if not look.negated:
             return _sketch(look.body, False, copies)

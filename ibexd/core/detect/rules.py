@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import takewhile
+from typing import cast
 
 import regex
 
@@ -14,6 +15,7 @@ from ibexd.core.detect.prefilter import (
     Prefilter,
     bulk_sketch,
     family,
+    lead_runes,
     probe,
     readable,
     sketch,
@@ -114,12 +116,17 @@ class Rule:
 def _cheapest_first(head: Node) -> Node:
     """The same pattern, but a long leading lookbehind runs only where all else allows a start."""
     parts = head.parts if isinstance(head, Chain) else (head,)
-    looks = list(takewhile(lambda part: isinstance(part, Look), parts))
+    looks = cast(list[Look], list(takewhile(lambda part: isinstance(part, Look), parts)))
     rest = parts[len(looks) :]
     if max(map(syntax.lookbehind, looks), default=0) < _LONG_LOOKBEHIND_RUNES:
         return head
     opening = Look(Choice(tuple(dict.fromkeys(syntax.openers(Chain(rest))))), False, False)
-    return Chain((opening, *sorted(looks, key=syntax.lookbehind), *rest))
+    closings = [
+        Look(Choice(tuple(dict.fromkeys(syntax.openers(look.body, backwards=True)))), True, False)
+        for look in looks
+        if look.behind and not look.negated and syntax.shortest(look.body)
+    ]
+    return Chain((opening, *closings, *sorted(looks, key=syntax.lookbehind), *rest))
 
 
 def _with_lookahead(head: Node) -> Node:
@@ -147,13 +154,24 @@ class RuleSet:
         self.shortest = [rule.shortest for rule in rules]
 
     @cached_property
-    def near_the_end(self) -> Prefilter:
-        """For a short probe: the rules that may match, or be under way. The shortest come first."""
-        order = sorted(range(len(self.rules)), key=self.shortest.__getitem__)
-        trees = {index: self.rules[index].sketched for index in order}
-        return Prefilter(
-            {n: sketch(tree, unfinished=True, coarse=True) for n, tree in trees.items()}
-        )
+    def _nearby(self) -> tuple[Prefilter | None, Prefilter | None]:
+        """For the rules whose sketch begins where they do, and for those led by a keyword.
+
+        One automaton would have too many states to stay warm. The shortest rules come first.
+        """
+        groups: tuple[dict[int, str], ...] = ({}, {})
+        for index in sorted(range(len(self.rules)), key=self.shortest.__getitem__):
+            tree = self.rules[index].sketched
+            is_led = lead_runes(tree) > _LONG_LOOKBEHIND_RUNES
+            groups[is_led][index] = sketch(tree, unfinished=True, coarse=True)
+        bare, led = (Prefilter(group) if group else None for group in groups)
+        return bare, led
+
+    def near_the_end(self, probed: bytes, start: int) -> list[int]:
+        """For a short probe: the rules that may match, or be under way, from `start` on."""
+        bare, led = self._nearby
+        found = bare.candidates(probed[max(0, start - _LONG_LOOKBEHIND_RUNES) :]) if bare else []
+        return found + led.candidates(probed) if led else found
 
     @cached_property
     def _anywhere(self) -> list[Prefilter]:

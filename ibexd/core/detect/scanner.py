@@ -108,9 +108,9 @@ class Scanner:
         if more_is_here:  # reading the ending again is cheaper than finding the exact hold point
             candidates, hold = rule_set.far_from_the_end(probed), hold - ENDING_RUNES
         elif pending <= ENDING_RUNES:
-            candidates = rule_set.near_the_end.candidates(probed)
+            candidates = rule_set.near_the_end(probed, start)
         else:
-            ending = rule_set.near_the_end.candidates(probed[-ENDING_RUNES:])
+            ending = rule_set.near_the_end(probed[-ENDING_RUNES:], 0)
             candidates = list(dict.fromkeys(ending + rule_set.far_from_the_end(probed)))
         resume, growing = progress.resume, progress.growing
         if growing:

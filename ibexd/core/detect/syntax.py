@@ -113,18 +113,18 @@ def shortest(node: Node) -> int:
             return 0
 
 
-def openers(node: Node) -> Iterator[Char]:
-    """The characters that the node can consume first."""
+def openers(node: Node, *, backwards: bool = False) -> Iterator[Char]:
+    """The characters that the node can consume first, or last."""
     match node:
         case Char():
             yield node
         case Chain(parts) | Choice(parts):
-            for part in parts:
-                yield from openers(part)
+            for part in reversed(parts) if backwards else parts:
+                yield from openers(part, backwards=backwards)
                 if isinstance(node, Chain) and shortest(part):
                     return
         case Repeat() | Atomic():
-            yield from openers(node.body)
+            yield from openers(node.body, backwards=backwards)
 
 
 def lookbehind(node: Node) -> int:
