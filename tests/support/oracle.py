@@ -8,7 +8,7 @@ def spans(text, patterns):
     found = sorted(
         (match.start(), rank, match.end(), name)
         for rank, (name, pattern) in enumerate(patterns.items())
-        for match in regex.finditer(pattern, text)
+        for match in regex.finditer(pattern, text, timeout=1)
     )
     merged = []
     for start, _, end, name in found:

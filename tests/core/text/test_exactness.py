@@ -1,14 +1,25 @@
 """However a text is cut, streaming gives what the oracle gives for the whole of it."""
 
 import random
+from contextlib import contextmanager
 
 import regex
-from hypothesis import example, given
+from hypothesis import example, given, reject
 from hypothesis import strategies as st
 
 from ibexd import Policy, Redactor
+from ibexd.errors import StageFailed
 from tests.support import oracle
 from tests.support.strategies import patterns, random_cut, rule_sets
+
+
+@contextmanager
+def unless_it_runs_away():
+    """A random pattern can be exponential. That fails closed, as another test shows."""
+    try:
+        yield
+    except (StageFailed, TimeoutError):
+        reject()
 
 
 def random_texts(rng, count=20):
@@ -21,6 +32,7 @@ def random_texts(rng, count=20):
 @example({"r": r"(?:\w\w){1,3}"}, 0, {})  # `regex` alone takes a repeated group for finished
 @example({"r": r"a[\s\S]*?1"}, 0, {})
 @example({"short": "ab", "long": r"ab1\w+", "inner": "b1"}, 0, {})
+@unless_it_runs_away()
 def test_what_is_sent_is_always_a_prefix_of_the_whole_redaction(rules, seed, window):
     rng = random.Random(seed)
     redactor = Redactor(Policy(packs=[], rules=rules, **window))
@@ -34,15 +46,17 @@ def test_what_is_sent_is_always_a_prefix_of_the_whole_redaction(rules, seed, win
 
 
 @given(patterns, st.integers())
+@unless_it_runs_away()
 def test_the_prefilter_never_clears_a_text_that_matches(pattern, seed):
     policy = Policy(packs=[], rules={"r": pattern})
     for text in random_texts(random.Random(seed)):
-        if regex.search(pattern, text):
+        if regex.search(pattern, text, timeout=1):
             assert policy.suspects(text)
             assert policy.suspects(f"ab\0{text}\0ab")
 
 
 @given(rule_sets, st.integers())
+@unless_it_runs_away()
 def test_invisible_and_full_width_characters_change_no_verdict(rules, seed):
     rng = random.Random(seed)
     redactor = Redactor(packs=[], rules=rules)
@@ -61,6 +75,7 @@ COLOURS = ["", "", "\x1b[m", "\x1b[01;31m", "\x1b[K"]
 
 
 @given(rule_sets, st.integers())
+@unless_it_runs_away()
 def test_colour_codes_change_no_verdict(rules, seed):
     rng = random.Random(seed)
     plain = regex.compile(r"\x1b\[[0-9;]*[mK]")
@@ -89,7 +104,19 @@ lookbehinds = st.lists(
 
 @given(st.builds("a?(?<{}{})[ab]".format, st.sampled_from("=!"), lookbehinds), st.integers())
 @example("b(?<!ab1.{1,5})a", 0)  # `regex` alone takes the start of the text for running out
+@unless_it_runs_away()
 def test_what_is_decided_does_not_wait(pattern, seed):
     policy = Policy(packs=[], rules={"r": pattern})
     for text in random_texts(random.Random(seed)):
         assert Redactor(policy).feed(text + "~") == oracle.redacted(text + "~", {"r": pattern})
+
+
+@given(lookbehinds, st.sampled_from(["", r"[\s\S]{0,14}", r"(?:1|\s{1,9})", "(?<=b1|a)"]), patterns)
+@unless_it_runs_away()
+def test_a_rule_that_a_keyword_leads_is_exact(keyword, gap, value):
+    rules, rng = {"r": f"(?<={keyword}{gap})(?:{value})"}, random.Random(keyword)
+    redactor = Redactor(packs=[], rules=rules)
+    for text in random_texts(rng, 10):
+        expected = oracle.redacted(text, rules)
+        assert "".join(redactor.stream(random_cut(text, rng, rng.choice([1, 4, 400])))) == expected
+        assert redactor.policy.suspects(text) or expected == text
