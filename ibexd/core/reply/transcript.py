@@ -14,25 +14,24 @@ class Transcript:
         self.is_capped = False
         self.room = max_bytes
         self._emit = emit
-        self._lanes: defaultdict[str, list[str]] = defaultdict(list)
+        # As UTF-8, since a list of deltas would take ten times the memory.
+        self._lanes: defaultdict[str, bytearray] = defaultdict(bytearray)
         self._runes = 0
 
     def add(self, lane: str, text: str) -> None:
         if text and not self.is_capped:
-            self._lanes[lane].append(text)
             self._runes += len(text)
+            if not text.isascii():
+                text = valid_unicode(text[: self.room + 1])
+            self._lanes[lane] += text.encode()
             if self._runes >= _PIECE_RUNES:
                 self.flush()
 
     def flush(self) -> None:
-        for lane, parts in self._lanes.items():
-            data = valid_unicode("".join(parts)[: self.room + 1]).encode()
+        for lane, data in self._lanes.items():
             self.is_capped |= len(data) > self.room
-            if data := data[: self.room]:
-                self.room -= len(data)
-                self._emit(lane, data.decode(errors="ignore"))
-        self.discard()
-
-    def discard(self) -> None:
+            if kept := data[: self.room]:
+                self.room -= len(kept)
+                self._emit(lane, kept.decode(errors="ignore"))
         self._lanes.clear()
         self._runes = 0

@@ -20,6 +20,7 @@ from ibexd.core.reply.events import VALUE, context_of
 from ibexd.core.request.texts import RequestText
 from ibexd.core.text.edits import Edit, Edits, apply, union
 from ibexd.core.text.escapes import escape, unescape
+from ibexd.core.text.lane import LONG_RUNES
 from ibexd.core.text.masked import Survey
 from ibexd.core.text.policy import Policy
 
@@ -115,7 +116,7 @@ class _Repeats(Survey):
         self._literals = Literals(self._rules)
 
     def suspects(self, text: str, context: str = "") -> bool:
-        return any(self._literals.spans(fold(text)))
+        return len(text) > LONG_RUNES or any(self._literals.spans(fold(text)))
 
     def scan(self, context: str = "", tool: Callable[[], str] | None = None) -> Scan:
         return Folded(Folding(), _RepeatScan(self._literals, self._rules))

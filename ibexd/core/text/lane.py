@@ -15,6 +15,7 @@ from ibexd.errors import Blocked
 
 _REMEMBERED_FINDINGS = 4096
 _SIFTED_AT_ONCE = 16
+LONG_RUNES = 1 << 16  # clearing so long a text costs as much as scanning it
 
 
 def placeholder(rule: str) -> str:
@@ -60,6 +61,8 @@ class Inspection:
 
     def suspects(self, text: str, context: str = "") -> bool:
         """False only if no scan would match in this whole text."""
+        if len(text) > LONG_RUNES:
+            return True
         return self._others_suspect(text) or not self.policy.clears(text, context)
 
     def sift(self, values: Sequence[tuple[str, str]]) -> list[int]:
@@ -70,7 +73,7 @@ class Inspection:
         found = []
         for start in range(0, len(values), _SIFTED_AT_ONCE):
             group = values[start : start + _SIFTED_AT_ONCE]
-            if len(group) > 2:
+            if len(group) > 2 and max([len(text) for text, _ in group]) <= LONG_RUNES:
                 joined = SEPARATOR.join([text for text, _ in group])
                 if not self._others_suspect(joined):
                     in_context = SEPARATOR.join([context + text for text, context in group])
