@@ -71,7 +71,8 @@ def _masking(session: Session) -> Iterator[str]:
         yield "the provider saw a value"
     for text in (text for each in requests for text in strings_of(each.json)):
         for masked in _PLACEHOLDER.findall(text):
-            if not re.search(r"SHOP_|://shop:", masked):
+            # Claude Code's own prompt holds the address that it signs commits with.
+            if not re.search(r"SHOP_|://shop:|Authored-By: .*<\[MASKED:email:", masked):
                 yield f"also masked: {masked}"
 
 
