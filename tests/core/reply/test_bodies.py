@@ -92,7 +92,8 @@ def test_media_passes(claimed):
 
 
 @pytest.mark.parametrize(
-    "body", [b"%PDF-1.7\n\xe2\xe3", gzip.compress(SECRET.encode()), SECRET.encode("utf-16-le")]
+    "body",
+    [b"%PDF-1.7\n\xe2\xe3", gzip.compress(SECRET.encode(), mtime=0), SECRET.encode("utf-16-le")],
 )
 def test_anything_else_is_refused_and_the_message_names_the_setting(body):
     with pytest.raises(Unreadable, match="unscanned_paths"):
