@@ -7,7 +7,8 @@ import httpx
 from ibexd.core.reply.guard import Guard
 from ibexd.core.reply.ledger import Ledger
 from ibexd.core.reply.resumption import Resumption
-from ibexd.core.reply.source import HELD_BYTES, Head, Source
+from ibexd.core.reply.sample import Head
+from ibexd.core.reply.source import HELD_BYTES, Source
 from ibexd.core.reply.transcript import Transcript
 from ibexd.core.text.lane import Inspection
 from ibexd.errors import UpstreamFailed

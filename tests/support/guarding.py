@@ -7,7 +7,8 @@ from ibexd import Policy
 from ibexd.core.dialects.routes import dialect_for
 from ibexd.core.limits import Limits
 from ibexd.core.reply.guard import Guard
-from ibexd.core.reply.source import HELD_BYTES, Head, Source
+from ibexd.core.reply.sample import Head
+from ibexd.core.reply.source import HELD_BYTES, Source
 from ibexd.core.reply.transcript import Transcript
 from ibexd.core.text.lane import Inspection
 from ibexd.errors import RequestFailed

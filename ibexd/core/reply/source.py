@@ -1,22 +1,18 @@
 """The upstream's body as events: decompressed, recognised by what it is, and framed."""
 
-import codecs
-import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from functools import lru_cache
-from typing import Literal, NamedTuple
 
 from ibexd.core.dialects.dialect import Dialect
 from ibexd.core.dialects.routes import api_of
 from ibexd.core.dialects.shape import Field
 from ibexd.core.limits import MIB, Limits
 from ibexd.core.reply.events import PLAIN, Event, EventReader, Sift
+from ibexd.core.reply.sample import Head, Kind, Sample
 from ibexd.core.reply.stencils import Stencils
 from ibexd.core.wire.compression import STEP_BYTES, BadEncoding, Decompressor
 from ibexd.core.wire.document import FRAGMENT_RUNES, DocumentFramer
 from ibexd.core.wire.frame import Frame, Framer
-from ibexd.core.wire.jsontext import InvalidJson, parse
+from ibexd.core.wire.jsontext import InvalidJson
 from ibexd.core.wire.plain import MediaFramer, TextFramer
 from ibexd.core.wire.sequence import SequenceFramer
 from ibexd.core.wire.sse import SseFramer
@@ -25,36 +21,7 @@ from ibexd.errors import RequestFailed, Unreadable
 HELD_BYTES = MIB
 """A body that is not a stream is read this far before any of it is sent."""
 
-Kind = Literal["sse", "lines", "array", "json", "text", "media"]
-
-_GAP = b" \t\r\n" + codecs.BOM_UTF8
-_LEAD_BYTES = 24
 _UNGUIDED_BYTES = 4096
-_SSE_FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
-_SSE_OF_JSON = re.compile(rb"(?:event:|data: ?[{\[])")
-_JSON_START = re.compile(rb'\{\s*["}]|\[\s*[{\["\]]')
-_MEDIA_MAGIC = re.compile(
-    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....(?:WAVE|WEBP|AVI )|ID3[\2-\4]|OggS\0|fLaC[\0\x80]"
-    rb"|\0\0..ftyp|\x1a\x45\xdf\xa3|\xff[\xf1-\xfb]",
-    re.DOTALL,
-)
-_SINGLE_BYTE_CHARSET = re.compile(r'charset\s*=\s*"?(?:iso-8859-1|latin1|windows-1252)\b')
-
-
-class Head(NamedTuple):
-    """What is known about a body before its first byte."""
-
-    status: int
-    content_type: str
-    content_encoding: str
-    method: str = "POST"
-    stream_asked: bool = False
-
-
-@lru_cache(maxsize=256)
-def _media_type(content_type: str) -> tuple[str, str]:
-    name, _, parameters = content_type.lower().partition(";")
-    return name.strip(), "latin-1" if _SINGLE_BYTE_CHARSET.search(parameters) else "utf-8"
 
 
 class Early(list[Event]):
@@ -78,9 +45,8 @@ class Source:
         self._sift = sift
         self._limits = limits
         self._held_bytes = held_bytes
-        self._type, self._charset = _media_type(head.content_type)
-        self._sample = bytearray()
-        self._lead = b""
+        self._sample = Sample(dialect, head, held_bytes, limits.max_json_depth)
+        self.promises_a_stream = self._sample.promises_a_stream
         self._framer: Framer | None = None
         self._stencils: Stencils | None = None
         self._is_early = False
@@ -92,12 +58,6 @@ class Source:
             raise _unreadable(error) from None
         if self.promises_a_stream and dialect.event is None:
             raise _no_dialect()
-
-    @property
-    def promises_a_stream(self) -> bool:
-        """Whether the headers announce a stream, so that the client need not wait for ours."""
-        is_lines = self._type == "application/x-ndjson" and self._head.method == "POST"
-        return self._head.status < 300 and (self._type == "text/event-stream" or is_lines)
 
     @property
     def is_stream(self) -> bool:
@@ -135,7 +95,7 @@ class Source:
             if self._framer is None:
                 yield b""
                 continue
-            held, self._sample = bytes(self._sample), bytearray()
+            held = self._sample.take()
             size = len(held) + 1 if is_last else STEP_BYTES
             for start in range(0, len(held) or 1, size):
                 self._is_early = start + size < len(held)
@@ -177,12 +137,7 @@ class Source:
             )
 
     def _recognise(self, data: bytes, is_last: bool) -> Framer | None:
-        self._sample += data
-        if len(self._lead) < _LEAD_BYTES:
-            self._lead = (self._lead + data[:4096]).lstrip(_GAP)[:_LEAD_BYTES]
-        self.kind = self._kind_by_start()
-        if self.kind is None and (is_last or len(self._sample) > self._held_bytes):
-            self.kind = self._kind_by_content(is_last)
+        self.kind = self._sample.add(data, is_last=is_last)
         if self.kind is None:
             return None
 
@@ -191,7 +146,7 @@ class Source:
             return MediaFramer()
         if self.kind == "text":
             self._read = _plain
-            return TextFramer(self._charset, self._head.status)
+            return TextFramer(self._sample.charset, self._head.status)
         if self.kind == "json":
             self._read = EventReader(self._dialect.document, self._sift).read
             # A body that has ended is one frame, so that any edit can reach any of it.
@@ -204,63 +159,6 @@ class Source:
         if self.kind == "sse":
             return SseFramer(*limits)
         return SequenceFramer(*limits, in_array=self.kind == "array")
-
-    def _kind_by_start(self) -> Kind | None:
-        """The kinds that must flow at once."""
-        lead, head = self._lead, self._head
-        if self._type.startswith(("audio/", "image/", "video/")) and "xml" not in self._type:
-            if len(self._sample) < _LEAD_BYTES:
-                return None
-            if not (_JSON_START.match(lead) or _SSE_OF_JSON.match(lead)):
-                return "media"
-        if self._dialect.event is None:
-            return "sse" if _SSE_OF_JSON.match(lead) and head.method == "POST" else None
-        if _SSE_OF_JSON.match(lead) if head.status >= 300 else lead.startswith(_SSE_FIELDS):
-            return "sse"
-        if head.status >= 300 or not lead:
-            return None
-        if lead.startswith(b"["):
-            return "array"
-        if lead.startswith(b"{"):
-            asked_for_lines = self._dialect.framing == "lines" and head.stream_asked
-            return "lines" if asked_for_lines or self._type == "application/x-ndjson" else None
-        return "sse" if self._type == "text/event-stream" else None
-
-    def _kind_by_content(self, is_whole: bool) -> Kind:
-        sample, is_error = self._sample, self._head.status >= 300
-        says_json = "json" in self._type
-        lead = bytes(sample).lstrip(_GAP)
-        if not lead:
-            owes_a_reply = self._dialect.event is not None and not is_error
-            return "json" if owes_a_reply or not is_whole else "text"
-        if _MEDIA_MAGIC.match(sample) and not says_json:
-            return "media"
-        if self._type.startswith(("audio/", "image/", "video/")) and len(sample) < _LEAD_BYTES:
-            return "media"
-        if says_json and not is_error and not self._holds_many_values(lead):
-            return "json"
-        if not _JSON_START.match(lead):
-            return "text"
-        if self._holds_many_values(lead):
-            return "lines"
-        if says_json or not is_whole or self._dialect.event is not None:
-            return "json"
-        # A file that merely starts like JSON is text.
-        with suppress(InvalidJson, UnicodeDecodeError):
-            framer = DocumentFramer(len(sample), self._limits.max_json_depth, len(sample) + 1)
-            list(framer.feed(bytes(sample)))
-            list(framer.flush())
-            return "json"
-        return "text"
-
-    def _holds_many_values(self, lead: bytes) -> bool:
-        """On a route with a dialect, one object after another is a stream in disguise."""
-        if self._dialect.event is None or not re.search(rb"\}\s*\{", lead):
-            return False
-        text = lead.decode(errors="replace")
-        with suppress(InvalidJson):
-            return bool(text[parse(text, 0, self._limits.max_json_depth)[1] :].strip())
-        return False
 
 
 def _plain(frame: Frame) -> Event:
