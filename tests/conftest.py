@@ -1,5 +1,6 @@
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from tests.support.gateway import RunningGateway, write_config
 from tests.support.upstream import Upstream
@@ -15,6 +16,8 @@ settings.register_profile("quick", max_examples=150, derandomize=True, **_common
 settings.register_profile("thorough", max_examples=5000, **_common)
 settings.register_profile("rough", settings.get_profile("quick"), phases=["explicit", "generate"])
 settings.load_profile("quick")
+# It would also draw constants from whichever modules a worker happens to have imported.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 @pytest.fixture

@@ -1,10 +1,13 @@
 """Random rules, texts and cuts over an alphabet small enough for them to collide often."""
 
+from contextlib import contextmanager
 from itertools import pairwise
 
+from hypothesis import reject
 from hypothesis import strategies as st
 
 from ibexd.core.detect.syntax import PatternError, parse
+from ibexd.errors import StageFailed
 
 _atoms = st.sampled_from(["a", "b", "ab", "1", " ", "é", "[ab]", "[^a]", r"\d", r"\w", r"\s", "."])
 _asserts = st.sampled_from(
@@ -36,6 +39,15 @@ rule_sets = st.lists(patterns, min_size=1, max_size=3).map(
     lambda found: {f"r{index}": pattern for index, pattern in enumerate(found)}
 )
 texts = st.text("aab1 é\n", max_size=40)
+
+
+@contextmanager
+def unless_it_runs_away():
+    """A random pattern can be exponential. That fails closed, as another test shows."""
+    try:
+        yield
+    except (StageFailed, TimeoutError):
+        reject()
 
 
 def cut(sequence, points):

@@ -27,6 +27,9 @@ _LONGEST_SAMPLE_RUNES = 64
 # rate: a thousand times what a sound rule takes.
 _PATIENCE_SECONDS = 0.25
 _PATIENCE_PER_RUNE = 50e-6
+# The clock also counts garbage collection and compiling. A rule that stays quick outlives those.
+_OVERDRAFT_SECONDS = 0.75
+_QUICK_SECONDS = 0.02
 
 
 class Allowed:
@@ -247,6 +250,6 @@ class Scanner:
     def _time_left(self) -> float:
         assert self._deadline is not None
         left = self._deadline - time.thread_time()
-        if left <= 0:
+        if left <= -_OVERDRAFT_SECONDS:
             raise TimeoutError
-        return left
+        return max(left, _QUICK_SECONDS)

@@ -1,25 +1,14 @@
 """However a text is cut, streaming gives what the oracle gives for the whole of it."""
 
 import random
-from contextlib import contextmanager
 
 import regex
-from hypothesis import example, given, reject
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from ibexd import Policy, Redactor
-from ibexd.errors import StageFailed
 from tests.support import oracle
-from tests.support.strategies import patterns, random_cut, rule_sets
-
-
-@contextmanager
-def unless_it_runs_away():
-    """A random pattern can be exponential. That fails closed, as another test shows."""
-    try:
-        yield
-    except (StageFailed, TimeoutError):
-        reject()
+from tests.support.strategies import patterns, random_cut, rule_sets, unless_it_runs_away
 
 
 def random_texts(rng, count=20):

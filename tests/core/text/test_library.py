@@ -1,6 +1,8 @@
 import asyncio
 import subprocess
 import sys
+import time
+from itertools import chain, repeat
 
 import pytest
 import trio
@@ -199,3 +201,10 @@ def test_a_stage_that_answers_nonsense_has_failed(answer):
     stage = type("Odd", (), {"feed": lambda *_: answer, "flush": lambda *_: answer})
     with pytest.raises(StageFailed):
         redact("text", plugins=[Plugin("odd", stage)])
+
+
+def test_a_pause_of_the_process_is_not_blamed_on_a_rule(monkeypatch):
+    readings = chain([0.0], repeat(0.4))  # as when the collector runs in the middle of a scan
+    monkeypatch.setattr(time, "thread_time", lambda: next(readings))
+    redactor = Redactor(packs=[], rules={"t": "T[0-9]"})
+    assert "".join(redactor.stream(["T1 T2 ", "T3"])) == "[REDACTED:t] [REDACTED:t] [REDACTED:t]"
