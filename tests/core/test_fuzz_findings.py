@@ -7,7 +7,6 @@ import sys
 import pytest
 
 from ibexd import Policy
-from ibexd.core.reply.source import HELD_BYTES
 from ibexd.core.wire.document import DocumentFramer
 from ibexd.core.wire.frame import Frame, Patch
 from ibexd.core.wire.jsontext import InvalidJson, locate
@@ -41,6 +40,7 @@ def test_a_stray_comma_is_refused_at_a_seam_too(chunks):
         fragments(*chunks)
 
 
+HELD_BYTES = 1024  # so that the first read is one fragment, and the seam falls where it ends
 LONG = "word " * (HELD_BYTES // 4) + "TK-12345678 end"
 GEMINI = "/v1beta/models/m:generateContent"
 
@@ -68,7 +68,7 @@ def test_a_text_that_a_seam_cuts_stays_one_lane(path, reply):
     policy = Policy(packs=[], rules={"ticket": "TK-[0-9]{8}"}, tool_calls="redact")
     body = json.dumps(reply).encode()
     seam = body.index(b"345678")
-    sent = guarded([body[:seam], body[seam:]], policy, path, JSON)
+    sent = guarded([body[:seam], body[seam:]], policy, path, JSON, held_bytes=HELD_BYTES)
     assert sent[-400:] == body.replace(b"TK-12345678", b"[REDACTED:ticket]")[-400:]
 
 
