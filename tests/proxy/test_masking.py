@@ -18,7 +18,7 @@ from tests.support import apis, sdks
 from tests.support.apis import APIS, events_of
 from tests.support.credentials import example
 from tests.support.guarding import guarded
-from tests.support.strategies import random_cut, rule_sets, unless_it_runs_away
+from tests.support.strategies import random_cut, rule_sets
 
 MASKING = "[guard]\nmask_requests = true\n"
 KEY, EMAIL = example("github-token"), "ann@corp.example"
@@ -198,7 +198,6 @@ def test_a_body_that_cannot_be_read_is_not_forwarded(upstream, start):
 
 
 @given(rule_sets, st.text('aab1 é\n"\\', max_size=30), st.booleans(), st.integers())
-@unless_it_runs_away()
 def test_mask_echo_restore_is_the_identity(rules, text, in_a_call, seed):
     rng, policy = random.Random(seed), Policy(packs=[], rules=rules)
     outgoing = Outgoing(CHAT, "/", [], json.dumps({"prompt": text}).encode())
