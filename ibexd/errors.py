@@ -85,10 +85,16 @@ class StageFailed(RequestFailed):
     retryable = False
 
 
-def summary(error: BaseException) -> str:
-    """An unexpected error for a diagnostic: its type and place, since its message may hold text."""
+def first_error(error: BaseException) -> BaseException:
+    """What went wrong, out of the groups that nurseries wrap it in."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    return error
+
+
+def summary(error: BaseException) -> str:
+    """An unexpected error for a diagnostic: its type and place, since its message may hold text."""
+    error = first_error(error)
     frames = traceback.extract_tb(error.__traceback__)
     place = f" at {os.path.basename(frames[-1].filename)}:{frames[-1].lineno}" if frames else ""
     return type(error).__name__ + place

@@ -2,6 +2,8 @@
 
 import click
 
+from ibexd.errors import first_error
+
 
 @click.command()
 @click.option("--stay", is_flag=True, help="Keep sample traffic flowing, for the dashboard.")
@@ -10,7 +12,6 @@ def demo(stay: bool) -> None:
     import trio
 
     from ibexd.demo.show import show
-    from ibexd.service.diagnostics import first_error
 
     try:
         trio.run(lambda: show(stay=stay))

@@ -12,7 +12,7 @@ from ibexd.core.dialects.dialect import Dialect
 from ibexd.core.dialects.routes import dialect_for
 from ibexd.core.reply.transcript import Transcript
 from ibexd.core.request.outgoing import Outgoing
-from ibexd.errors import Refused, RequestFailed, summary
+from ibexd.errors import Refused, RequestFailed, first_error, summary
 from ibexd.log.records import TextRecord
 from ibexd.proxy import credentials
 from ibexd.proxy.admission import Admission
@@ -141,8 +141,7 @@ class Exchange:
         return dialect_for(self.client.method, unquote(path), speaks_anthropic=is_anthropic)
 
     def _as_failure(self, error: BaseException) -> RequestFailed:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = first_error(error)
         if isinstance(error, RequestFailed):
             return error
         logger.error("request %s failed closed after %s", self.client.request_id, summary(error))

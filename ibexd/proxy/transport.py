@@ -17,7 +17,7 @@ import httptools
 import httpx
 import trio
 
-from ibexd.errors import Incomplete, UpstreamFailed
+from ibexd.errors import Incomplete, UpstreamFailed, first_error
 from ibexd.proxy.wire import Wire
 
 # A request that meets a closing connection cannot be retried, and some servers close after 5 s.
@@ -247,8 +247,6 @@ def _as_failure(what: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        cause: BaseException = error.__cause__ or error
-        if isinstance(cause, BaseExceptionGroup):  # one for each address that was tried
-            cause = cause.exceptions[0]
+        cause = first_error(error.__cause__ or error)  # there is one for each address tried
         reason = getattr(cause, "verify_message", None) or getattr(cause, "strerror", None)
         raise UpstreamFailed(f"{what}: {reason or type(cause).__name__}") from None

@@ -17,7 +17,6 @@ from ibexd.service.tuning import tune_process
 
 def serve(load: Callable[[], Config], state_dir: Path) -> None:
     """Serves until SIGTERM or SIGINT. `load` is called now, and again on each SIGHUP."""
-    diagnostics.send_to_stderr()
     signals.while_starting()
     os.umask(0o077)
     tune_process()

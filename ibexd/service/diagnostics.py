@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ibexd.errors import IbexError, printable, summary
+from ibexd.errors import IbexError, first_error, printable, summary
 
 logger = logging.getLogger("ibexd")
 
@@ -22,13 +22,6 @@ def send_to_stderr() -> None:
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
     logger.setLevel(logging.INFO)
-
-
-def first_error(error: BaseException) -> BaseException:
-    """What went wrong, out of the groups that nurseries wrap it in."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error
 
 
 def describe(error: BaseException) -> str:

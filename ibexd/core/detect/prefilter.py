@@ -7,7 +7,7 @@ the text with one byte a code point, so that offsets are the same in both.
 
 from collections.abc import Mapping, Sequence
 from functools import cache
-from itertools import dropwhile, takewhile
+from itertools import dropwhile
 from typing import Literal
 
 import re2
@@ -21,6 +21,7 @@ from ibexd.core.detect.syntax import (
     Look,
     Node,
     Repeat,
+    leading_looks,
     longest,
     lookbehind,
     runs,
@@ -160,8 +161,7 @@ def _sketch(tree: Node, unfinished: bool, copies: int) -> str:
 
 
 def _looks_behind(parts: Sequence[Node]) -> list[Look]:
-    leading = takewhile(lambda part: isinstance(part, Look), parts)
-    return [look for look in leading if isinstance(look, Look) and look.behind]
+    return [look for look in leading_looks(parts) if look.behind]
 
 
 def _lead(parts: Sequence[Node], copies: int) -> str:

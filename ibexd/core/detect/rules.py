@@ -3,8 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import takewhile
-from typing import cast
 
 import regex
 
@@ -116,7 +114,7 @@ class Rule:
 def _cheapest_first(head: Node) -> Node:
     """The same pattern, but a long leading lookbehind runs only where all else allows a start."""
     parts = head.parts if isinstance(head, Chain) else (head,)
-    looks = cast(list[Look], list(takewhile(lambda part: isinstance(part, Look), parts)))
+    looks = list(syntax.leading_looks(parts))
     rest = parts[len(looks) :]
     if max(map(syntax.lookbehind, looks), default=0) < _LONG_LOOKBEHIND_RUNES:
         return head

@@ -127,6 +127,13 @@ def openers(node: Node, *, backwards: bool = False) -> Iterator[Char]:
             yield from openers(node.body, backwards=backwards)
 
 
+def leading_looks(parts: Iterable[Node]) -> Iterator[Look]:
+    for part in parts:
+        if not isinstance(part, Look):
+            return
+        yield part
+
+
 def lookbehind(node: Node) -> int:
     """An upper bound on how far before its start the node can read."""
     match node:

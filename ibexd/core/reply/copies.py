@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import reduce
+from itertools import chain
 from operator import getitem
 from typing import Any
 
@@ -10,7 +11,7 @@ from ibexd.core.dialects.roles import Offset, Quote, Tokens
 from ibexd.core.dialects.shape import Field, Scope
 from ibexd.core.reply.events import VALUE
 from ibexd.core.reply.spelling import TOKEN_KEYS
-from ibexd.core.reply.tracks import Piece, Track
+from ibexd.core.reply.tracks import Piece, Track, texts_within
 from ibexd.core.text.edits import Edit, Edits
 from ibexd.core.wire.frame import Patch, Seams
 from ibexd.core.wire.jsontext import locate, skip_gap
@@ -93,12 +94,12 @@ class Copies:
     def tokens(self, field: Field, pieces: list[Piece], edited: list[Piece], patch: Patch) -> None:
         role: Tokens = field.role
         scope, seams = field.scope, patch.frame.seams
-        own = [p for p in pieces if p.end > p.start and p.track.is_within(scope)]
+        own = texts_within(scope, pieces)
         spells_this_event = role.form == "delta" and not seams and any(
             not piece.track.role.spells for piece in own
         )  # fmt: skip
-        touched = [piece.track for piece in edited]
-        touched += () if spells_this_event else self._edited.values()
+        earlier = () if spells_this_event else self._edited.values()
+        touched = chain((piece.track for piece in edited), earlier)
         if any(track.is_within(scope) for track in touched) or _has_a_cut_string(field, seams):
             _drop(field, patch)
         elif seams and not any(piece.field.where == field.where for piece in own):

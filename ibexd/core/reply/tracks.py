@@ -107,6 +107,10 @@ class Piece(Struct):
         return value.start if isinstance(value, Source) else self.field.where
 
 
+def texts_within(scope: Scope, pieces: list[Piece]) -> list[Piece]:
+    return [p for p in pieces if p.end > p.start and p.track.is_within(scope)]
+
+
 class _Shadow(Inspection):
     """For token copies: a match drops the copy, and is the text's to report or block."""
 

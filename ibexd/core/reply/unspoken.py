@@ -6,7 +6,7 @@ them, so their event waits for the next text of its choice and shares its fate.
 
 from ibexd.core.dialects.roles import Tokens
 from ibexd.core.dialects.shape import Field, Scope
-from ibexd.core.reply.tracks import Piece
+from ibexd.core.reply.tracks import Piece, texts_within
 
 
 class Awaited:
@@ -24,13 +24,13 @@ class Unspoken(dict[Scope, Awaited]):
         """What an event must wait for besides its own text."""
         for found in dependents:
             is_delta = type(found.role) is Tokens and found.role.form == "delta"
-            if is_delta and not _within(found.scope, pieces) and _holds_tokens(found.value):
+            if is_delta and not texts_within(found.scope, pieces) and _holds_tokens(found.value):
                 return self.setdefault(found.scope, Awaited())
         return None
 
     def hear(self, pieces: list[Piece]) -> None:
         for scope in list(self):
-            if text := _within(scope, pieces):
+            if text := texts_within(scope, pieces):
                 self.pop(scope).pieces = text
 
     def end(self, finished: Scope) -> None:
@@ -41,7 +41,3 @@ class Unspoken(dict[Scope, Awaited]):
 def _holds_tokens(copy: object) -> bool:
     """OpenAI opens each choice with logprobs whose lists are empty."""
     return any(copy.values()) if isinstance(copy, dict) else True
-
-
-def _within(scope: Scope, pieces: list[Piece]) -> list[Piece]:
-    return [p for p in pieces if p.end > p.start and p.track.is_within(scope)]

@@ -73,11 +73,10 @@ class Finder:
 
     def is_the_models(self, text: RequestText, mask: Edit) -> bool:
         """A flagged match that the provider wrote and signed. Only the log hides it."""
-        match, in_call = Match(mask.start, mask.end, mask.rule), text.field.role.tool
-        return (
-            text.is_the_providers
-            and self.survey.policy.action_for(match, in_tool_call=in_call) == "flag"
-        )
+        if not text.is_the_providers:
+            return False
+        match = Match(mask.start, mask.end, mask.rule)
+        return self.survey.policy.action_for(match, in_tool_call=text.field.role.tool) == "flag"
 
 
 def _context(text: RequestText) -> str:

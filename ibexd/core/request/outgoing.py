@@ -93,6 +93,8 @@ class Outgoing:
         return is_gemini and not any(unquote(pair) in _ASKS_FOR_SSE for pair in self.query)
 
     def map_models(self, names: Mapping[str, str]) -> None:
+        if not names:
+            return
         self.upstream_model = names.get(self.model, self.model)
         if self.upstream_model != self.model:
             mapped = quote(self.upstream_model, safe="@/")
